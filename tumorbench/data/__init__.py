@@ -1,0 +1,1 @@
+"""Cases, datasets, label schemes, splits and phantoms."""

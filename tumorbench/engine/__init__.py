@@ -1,0 +1,1 @@
+"""Steps, keys, the store and the runner. Knows nothing of images or torch."""

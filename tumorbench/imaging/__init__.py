@@ -1,0 +1,1 @@
+"""Volumes: reading, writing, reorienting and resampling."""

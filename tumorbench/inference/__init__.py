@@ -1,0 +1,1 @@
+"""The tiler and fold ensembler for every network."""

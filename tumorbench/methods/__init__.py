@@ -1,0 +1,1 @@
+"""One file for each kind of arm, and the folders that models are stored in."""

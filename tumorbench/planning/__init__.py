@@ -1,0 +1,1 @@
+"""Fingerprints, plans and preprocessed cases."""

@@ -1,0 +1,1 @@
+"""Stored scores, curves and slices in; tables, figures and a page out."""

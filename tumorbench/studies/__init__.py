@@ -1,0 +1,1 @@
+"""Study file and budget in; graph of steps out."""

@@ -1,0 +1,1 @@
+"""The training loop with its sampler, augmenter, loss and checkpoints."""
