@@ -106,10 +106,10 @@ def _relative_intensities(values: np.ndarray) -> np.ndarray:
     median = np.median(values)
     if median <= 0:
         raise too_few_tissues("over half of the brain has the lowest intensity")
-    values = np.clip(values / median, DARKEST, BRIGHTEST)
-    if not _has_three_values(values):
+    relative: np.ndarray = np.clip(values / median, DARKEST, BRIGHTEST)
+    if not _has_three_values(relative):
         raise too_few_tissues("it has fewer than three different values inside the brain")
-    return values
+    return relative
 
 
 def _has_three_values(values: np.ndarray) -> bool:
