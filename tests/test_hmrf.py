@@ -58,8 +58,7 @@ def share_wrong(maps, truth, brain):
 
 def lowest_dice(labels, others):
     return min(
-        2 * np.sum((labels == k) & (others == k)) / (np.sum(labels == k) + np.sum(others == k))
-        for k in (1, 2, 3)
+        2 * np.sum((labels == k) & (others == k)) / (np.sum(labels == k) + np.sum(others == k)) for k in (1, 2, 3)
     )
 
 

@@ -1,0 +1,49 @@
+"""Self-configuring experiments for brain-tumour MRI. Each command is also a function here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tumorbench.errors import InputError
+
+if TYPE_CHECKING:
+    from tumorbench.api.comparing import compare
+    from tumorbench.api.inspecting import check, plan
+    from tumorbench.api.predicting import predict
+    from tumorbench.api.reports import report
+    from tumorbench.api.running import dry_run, preprocess, run
+    from tumorbench.api.scoring import score
+    from tumorbench.api.tissue_maps import tissues
+
+__all__ = [
+    "InputError",
+    "check",
+    "compare",
+    "dry_run",
+    "plan",
+    "predict",
+    "preprocess",
+    "report",
+    "run",
+    "score",
+    "tissues",
+]
+
+# Imported on first use, so that no operation pays for another's libraries.
+_MODULES = {
+    "check": "inspecting",
+    "compare": "comparing",
+    "dry_run": "running",
+    "plan": "inspecting",
+    "predict": "predicting",
+    "preprocess": "running",
+    "report": "reports",
+    "run": "running",
+    "score": "scoring",
+    "tissues": "tissue_maps",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tumorbench' has no attribute '{name}'")
+    return getattr(import_module(f"tumorbench.api.{_MODULES[name]}"), name)

@@ -4,12 +4,19 @@ from collections.abc import Sequence
 
 
 class InputError(Exception):
-    """Something that the user can fix. The message names the file, the cause and the remedy."""
+    """Something that the user can fix. Each problem names the file, the cause and the remedy."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        return "\n".join([f"{len(self.problems)} problems:", *(f"- {text}" for text in self.problems)])
 
 
 def refuse(problems: Sequence[str]) -> None:
     """Raise all problems at once, if there are any."""
-    if len(problems) == 1:
-        raise InputError(problems[0])
     if problems:
-        raise InputError("\n".join([f"{len(problems)} problems:", *(f"- {text}" for text in problems)]))
+        raise InputError(*dict.fromkeys(problems))

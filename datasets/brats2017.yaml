@@ -1,0 +1,3 @@
+title: BraTS 2017
+extends: brats
+case: Brats17_.+

@@ -1,0 +1,3 @@
+title: BraTS 2018
+extends: brats
+case: Brats18_.+

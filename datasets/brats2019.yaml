@@ -1,0 +1,3 @@
+title: BraTS 2019
+extends: brats
+case: BraTS19_.+

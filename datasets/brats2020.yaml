@@ -1,0 +1,3 @@
+title: BraTS 2020
+extends: brats
+case: BraTS20_.+

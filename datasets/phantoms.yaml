@@ -1,0 +1,4 @@
+title: synthetic phantoms
+extends: brats
+case: Phantom_\d+_\d+
+synthetic: true

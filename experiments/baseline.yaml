@@ -1,0 +1,7 @@
+# One U-Net on any dataset. With --set split.folds=1 it trains once, on every case.
+title: Baseline U-Net
+needs: a labelled dataset, such as BraTS or a task of the Medical Segmentation Decathlon
+split: {folds: 5}
+arms:
+  unet: {method: unet3d}
+compare: {by: [grade]}

@@ -1,0 +1,3 @@
+from tumorbench.cli.app import main
+
+main()

@@ -1,0 +1,59 @@
+"""Looking at a dataset without changing anything."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tumorbench.data.case import Case
+from tumorbench.data.dataset import Dataset
+from tumorbench.data.discovery import open_dataset
+from tumorbench.engine.parallel import map_threads
+from tumorbench.errors import InputError, refuse
+from tumorbench.planning.fingerprint import take_fingerprint
+from tumorbench.planning.nnunet_plans import nnunet_plans
+from tumorbench.planning.planner import REFERENCE_GB
+from tumorbench.planning.survey import Survey, survey_case
+
+
+def _survey(data: Dataset, cases: Sequence[Case], intensities: bool) -> tuple[list[Survey], list[str]]:
+    survey = partial(
+        survey_case, channels=data.channels, scheme=data.scheme, intensities_of=data.channels * intensities
+    )
+    surveys = map_threads(survey, cases, "Reading cases")
+    missing = data.missing_references if data.labelled else ()
+    return surveys, [*data.problems, *missing, *(problem for each in surveys for problem in each.problems)]
+
+
+def check(data: str | Path, dataset: str | Path | None = None) -> dict[str, Any]:
+    """Read every case. Returns the dataset's name, its cases, and every problem found."""
+    found = open_dataset(Path(data), dataset)
+    surveys, problems = _survey(found, found.cases, intensities=False)
+    cases = [
+        {
+            "id": case.id,
+            "patient": case.patient,
+            "channels": list(case.images),
+            "volumes_mm3": survey.volumes_mm3,
+            "labelled": case.reference is not None,
+            "metadata": dict(case.metadata),
+        }
+        for case, survey in zip(found.cases, surveys, strict=True)
+    ]
+    return {
+        "dataset": found.description.name,
+        "cases": cases,
+        "problems": problems,
+        "ignored": list(map(str, found.ignored)),
+    }
+
+
+def plan(data: str | Path, dataset: str | Path | None = None, gpu_memory: float = REFERENCE_GB) -> dict[str, Any]:
+    """The plans for a GPU of that many GB in nnU-Net's format, with the fingerprint under `fingerprint`."""
+    if not 0.5 <= gpu_memory <= 1000:
+        raise InputError(f"--gpu-memory {gpu_memory:g}: out of range. Give the size in GB, from 0.5 to 1000.")
+    found = open_dataset(Path(data), dataset)
+    surveys, problems = _survey(found, found.labelled or found.cases, intensities=True)
+    refuse(problems)
+    fingerprint = take_fingerprint(surveys, found.channels, len(found.scheme.values))
+    return nnunet_plans(found.description.name, fingerprint, gpu_memory) | {"fingerprint": fingerprint.in_nnunet_form()}

@@ -1,0 +1,77 @@
+"""Predicting new scans with a stored model."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tumorbench.data.case import Case, Source
+from tumorbench.data.discovery import LAYOUTS, recognise, refuse_writing_into
+from tumorbench.engine.progress import progress
+from tumorbench.errors import InputError, refuse
+from tumorbench.imaging.nifti import find_images, stem, write_volume
+from tumorbench.imaging.volume import Volume
+from tumorbench.methods.model import Model
+
+
+def predict(
+    model: str | Path,
+    scans: str | Path,
+    out: str | Path,
+    *,
+    exact: bool = False,
+    probabilities: bool = False,
+    dataset: str | Path | None = None,
+) -> list[Path]:
+    """Write CASE.nii.gz for a case's folder or a dataset, on each scan's own grid. Returns those files.
+
+    A case that cannot be read does not stop the others; the error for it comes at the end.
+    """
+    loaded, source, folder = Model.open(Path(model), exact), Path(scans), Path(out)
+    refuse_writing_into(source, folder)
+    cases = _find_cases(source, dataset, loaded)
+    refuse([case.lacks(name) for case in cases for name in loaded.scans if name not in case.images])
+    targets = [folder / f"{case.id}.nii.gz" for case in cases]
+    if source.resolve() in {target.resolve() for target in targets}:
+        raise InputError(f"{source}: its prediction would overwrite it. Give another --out.")
+    problems: list[str] = []
+    with progress("Predicting", len(cases)) as advance:
+        for done, (case, target) in enumerate(zip(cases, targets, strict=True), 1):
+            try:
+                prediction = loaded.predict(case)
+            except InputError as error:
+                problems += error.problems
+                continue
+            write_volume(target, prediction.labels())
+            if probabilities:
+                for name, confidence in zip(prediction.scheme.outputs, prediction.whole_confidence(), strict=True):
+                    path = folder / "probabilities" / f"{case.id}_{_UNSAFE.sub('_', name)}.nii.gz"
+                    write_volume(path, Volume(confidence, prediction.grid))
+            advance(done, "")
+    refuse(problems)
+    return targets
+
+
+_UNSAFE = re.compile(r"[^\w+-]")
+
+
+def _find_cases(source: Path, description: str | Path | None, model: Model) -> Sequence[Case]:
+    """By the named or a known layout, else by that of the training data, else with a file for each case."""
+    layout, stacked = model.manifest.layout, model.manifest.stacked_channels
+    images = [source]
+    if not source.is_file():
+        images = find_images(source)
+        found = recognise(source, description)
+        if description is None and (found is None or not set(model.scans) <= set(found.channels)):
+            found = LAYOUTS[layout.layout](source, images, layout) or found
+        if found is not None:
+            refuse(found.problems)
+            return found.cases
+    if not (stacked and images):
+        names = ", ".join(patterns[0].format(case="CASE") for patterns in layout.channels.values()) or "CASE"
+        raise InputError(f"{source}: no case found. Give a folder of NIfTI files named like {names}.")
+    cases: dict[str, Case] = {}
+    for path in images:
+        if (name := stem(path)) in cases:
+            raise InputError(f"{path}: a second file of case {name}. Give a folder that holds only the scans.")
+        cases[name] = Case(name, name, {channel: Source(path, at, len(stacked)) for channel, at in stacked.items()})
+    return list(cases.values())

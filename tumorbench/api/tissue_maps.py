@@ -1,0 +1,30 @@
+"""Tissue maps of one scan."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tumorbench.data.case import as_image
+from tumorbench.errors import InputError
+from tumorbench.imaging.nifti import read_volume, stem, write_volume
+from tumorbench.imaging.volume import Volume
+from tumorbench.priors.hmrf import classify_tissues
+
+
+def tissues(t1: str | Path, out: str | Path, bias: bool = True) -> list[Path]:
+    """Write NAME_pve_0/1/2 (CSF, grey matter, white matter), NAME_seg and NAME_pveseg of a skull-stripped T1."""
+    path = Path(t1)
+    scan = read_volume(path)
+    image = as_image(scan.array)
+    # A scan that was z-scored inside its brain has real tissue below 0.
+    brain = image != 0 if np.count_nonzero(image < 0) > 0.2 * np.count_nonzero(image) else image > 0
+    try:
+        maps = classify_tissues(image, brain, scan.grid.spacing, bias)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    arrays = {f"pve_{index}": share for index, share in enumerate(maps.fractions)}
+    arrays |= {"seg": maps.labels, "pveseg": maps.dominant}
+    paths = [Path(out, f"{stem(path)}_{name}.nii.gz") for name in arrays]
+    for target, array in zip(paths, arrays.values(), strict=True):
+        write_volume(target, Volume(array, scan.grid))
+    return paths

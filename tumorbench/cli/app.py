@@ -1,0 +1,178 @@
+"""The `tumorbench` command."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tumorbench
+from tumorbench.cli import output
+from tumorbench.errors import InputError
+
+app = typer.Typer(
+    help="Experiments on brain-tumour MRI: from a folder of scans to a paper's tables. For research use only.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[Path, typer.Argument(help="The dataset's folder.")]
+Out = Annotated[Path, typer.Option(help="The folder to write to.")]
+DatasetName = Annotated[
+    str | None,
+    typer.Option("--dataset", help="A description: a shipped name or a YAML file. Recognised if left out."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the study.")
+]
+
+
+@app.command()
+def run(
+    study: Annotated[str, typer.Argument(help="A shipped study's name, or a YAML file.")],
+    data: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[ROLE=]DIR", help="The data; with a role, a further cohort to predict."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The results folder. Default: results/STUDY.")] = None,
+    store: Annotated[Path | None, typer.Option(help="A cache to share among studies. Default: OUT/.store.")] = None,
+    settings: Overrides = None,
+    budget: Annotated[str | None, typer.Option(help="Wall time for the whole study, such as 30m or 12h.")] = None,
+    dataset: DatasetName = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the steps and the estimated time.")] = False,
+) -> None:
+    """Run a study. Run again, it does only what is missing."""
+    roots = _roles(data or [])
+    main_data = roots.pop("", None)
+    options: dict[str, Any] = {
+        "out": out,
+        "store": store,
+        "settings": settings or (),
+        "budget": budget,
+        "dataset": dataset,
+    }
+    if dry_run:
+        for label, cached in tumorbench.dry_run(study, main_data, cohorts=roots, **options):
+            print(f"{'cached' if cached else 'to do':8}{label}")
+    else:
+        output.show_results(tumorbench.run(study, main_data, cohorts=roots, **options))
+
+
+def _roles(entries: list[str]) -> dict[str, Path]:
+    roots: dict[str, Path] = {}
+    for entry in entries:
+        named = None if Path(entry).exists() else re.fullmatch(r"([\w-]+)=(.+)", entry)
+        role, folder = named.groups() if named else ("", entry)
+        if role in roots:
+            raise InputError(f"--data {entry}: a second dataset in the same role. Name it, as in --data outside=DIR.")
+        roots[role] = Path(folder).expanduser()
+    return roots
+
+
+@app.command()
+def check(data: Data, dataset: DatasetName = None, as_json: Json = False) -> None:
+    """Say what was found in a dataset, and every problem at once."""
+    found = tumorbench.check(data, dataset)
+    print(json.dumps(found, indent=1) if as_json else output.describe_check(found))
+    if found["problems"]:
+        raise InputError(*found["problems"])
+
+
+@app.command()
+def plan(
+    data: Data,
+    dataset: DatasetName = None,
+    gpu_memory: Annotated[float, typer.Option(help="The GPU memory to plan for, in GB.")] = 8,
+    as_json: Json = False,
+) -> None:
+    """Print the fingerprint and the plans. The JSON is in nnU-Net's plans format."""
+    plans = tumorbench.plan(data, dataset, gpu_memory)
+    print(json.dumps(plans, indent=1) if as_json else output.describe_plans(plans))
+
+
+@app.command()
+def preprocess(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The results folder that `run` will be given.")],
+    study: Annotated[str, typer.Option(help="The study to prepare for.")] = "baseline",
+    settings: Overrides = None,
+    dataset: DatasetName = None,
+) -> None:
+    """Do the first steps of `run` alone, which need no GPU."""
+    print(f"Store: {tumorbench.preprocess(data, out, study=study, settings=settings or (), dataset=dataset)}")
+
+
+@app.command()
+def tissues(
+    t1: Annotated[Path, typer.Argument(help="A skull-stripped T1 scan.")],
+    out: Out,
+    bias: Annotated[bool, typer.Option(help="Correct the bias field.")] = True,
+) -> None:
+    """Write CSF, grey- and white-matter maps, named as FSL FAST names them."""
+    print(*tumorbench.tissues(t1, out, bias), sep="\n")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A model's folder, such as results/NAME/models/ARM.")],
+    scans: Annotated[Path, typer.Argument(metavar="INPUT", help="A case's folder, or a dataset.")],
+    out: Out,
+    exact: Annotated[bool, typer.Option("--exact", help="Use nnU-Net's sliding window with all flips.")] = False,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Also write confidence maps.")] = False,
+    dataset: DatasetName = None,
+) -> None:
+    """Segment scans. Each mask has the grid and header of its scan."""
+    written = tumorbench.predict(model, scans, out, exact=exact, probabilities=probabilities, dataset=dataset)
+    print(written[0] if len(written) == 1 else f"{len(written)} predictions in {out}")
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, typer.Argument(help="A mask, or a folder of them.")],
+    reference: Annotated[Path, typer.Argument(help="A mask, a folder of them, or a dataset.")],
+    out: Annotated[Path | None, typer.Option(help="The CSV file to write.")] = None,
+    dataset: DatasetName = None,
+    protocol: Annotated[str, typer.Option(help="The conventions to score by.")] = "brats2020",
+) -> None:
+    """Score masks: Dice, HD95, precision and recall for each region."""
+    print(output.describe_scores(tumorbench.score(predictions, reference, out, dataset=dataset, protocol=protocol)))
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="A.csv")],
+    second: Annotated[Path, typer.Argument(metavar="B.csv")],
+    as_json: Json = False,
+) -> None:
+    """Paired statistics on two score files. Differences are A minus B."""
+    rows = tumorbench.compare(first, second)
+    records = rows.astype(object).where(rows.notna(), None).to_dict("records")
+    print(json.dumps(records, indent=1) if as_json else output.describe_frame(f"{first} minus {second}", rows))
+
+
+@app.command()
+def report(results: Annotated[Path, typer.Argument(help="A results folder.")]) -> None:
+    """Write the tables, figures and report again from stored scores."""
+    tumorbench.report(results)
+    output.show_results(results)
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(
+            f"{error.filename or 'a file'}: {error.strerror or error}. Check the path, its permissions and the free space."
+        )
+
+
+def _fail(message: str) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

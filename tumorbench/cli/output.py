@@ -1,0 +1,74 @@
+"""Results as text for a terminal."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tumorbench.reporting import layout
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_LISTED_VALUES = 8
+
+
+def show_results(folder: Path) -> None:
+    print("\n" + (folder / layout.SUMMARY).read_text(encoding="utf-8"))
+    print(f"Models: {folder / 'models'}\nReport: {folder / layout.PAGE}")
+
+
+def describe_check(found: dict[str, Any]) -> str:
+    cases = found["cases"]
+    patients, labelled = len({case["patient"] for case in cases}), sum(case["labelled"] for case in cases)
+    channels = Counter(name for case in cases for name in case["channels"])
+    lines = [
+        f"{found['dataset']}: {len(cases)} cases of {patients} patients, {labelled} with labels",
+        "channels: " + ", ".join(f"{name} ({count})" for name, count in channels.items()),
+    ]
+    for name in dict.fromkeys(name for case in cases for name in case["metadata"]):
+        counts = Counter(case["metadata"].get(name, "unknown") for case in cases)
+        if len(counts) <= MAX_LISTED_VALUES:
+            lines.append(f"{name}: " + ", ".join(f"{value} ({count})" for value, count in sorted(counts.items())))
+    for region in dict.fromkeys(region for case in cases for region in case["volumes_mm3"]):
+        volumes = [case["volumes_mm3"][region] / 1000 for case in cases if case["volumes_mm3"]]
+        lines.append(f"{region}: median {statistics.median(volumes):.1f} mL, empty in {volumes.count(0)} cases")
+    if found["ignored"]:
+        lines.append(f"{len(found['ignored'])} images belong to no case, such as {found['ignored'][0]}")
+    return "\n".join(lines if found["problems"] else [*lines, "No problems."])
+
+
+def _sizes(values: list[float]) -> str:
+    return " x ".join(f"{value:.4g}" for value in values)
+
+
+def describe_plans(plans: dict[str, Any]) -> str:
+    fingerprint = plans["fingerprint"]
+    lines = [
+        f"{plans['dataset_name']}: {len(fingerprint['spacings'])} cases",
+        f"  median spacing  {_sizes(plans['original_median_spacing_after_transp'])} mm",
+        f"  median shape    {_sizes(plans['original_median_shape_after_transp'])} after cropping to "
+        f"{fingerprint['median_relative_size_after_cropping']:.0%} of the image",
+    ]
+    for name, plan in plans["configurations"].items():
+        schemes = zip(plan["normalization_schemes"], plan["use_mask_for_norm"], strict=True)
+        lines += [
+            name,
+            f"  spacing         {_sizes(plan['spacing'])} mm",
+            f"  patch           {_sizes(plan['patch_size'])}",
+            f"  batch           {plan['batch_size']}",
+            f"  features        {', '.join(map(str, plan['architecture']['arch_kwargs']['features_per_stage']))}",
+            f"  normalisation   {', '.join(dict.fromkeys(scheme + ' in the mask' * masked for scheme, masked in schemes))}",
+        ]
+    return "\n".join(lines)
+
+
+def describe_frame(title: str, frame: pd.DataFrame) -> str:
+    return f"{title}\n{frame.to_string(index=False, float_format='{:.4f}'.format, na_rep='-')}"
+
+
+def describe_scores(scores: pd.DataFrame) -> str:
+    means = scores.pivot_table("value", "region", "metric", sort=False).rename_axis(columns=None).reset_index()
+    return describe_frame(f"Means over {scores['case'].nunique()} cases", means)

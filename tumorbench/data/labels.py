@@ -1,0 +1,99 @@
+"""What label values mean, and how a model's outputs map to them."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from tumorbench.errors import InputError
+from tumorbench.imaging.volume import Volume, bounding_box
+from tumorbench.settings import Settings
+
+MAX_LABELS = 126  # classes are stored as int8
+
+
+class LabelScheme(Settings):
+    """Hides whether a model predicts nested regions (one sigmoid each) or labels (one softmax).
+
+    A *class* is a label's position among the sorted values, with 0 for the background.
+    """
+
+    labels: dict[Annotated[int, Field(gt=0, le=65535)], str] = Field(min_length=1, max_length=MAX_LABELS)
+    regions: dict[str, tuple[int, ...]] = Field(min_length=1)
+
+    @classmethod
+    def of_labels(cls, labels: dict[int, str]) -> "LabelScheme":
+        return cls(labels=labels, regions={name: (value,) for value, name in sorted(labels.items())})
+
+    @model_validator(mode="after")
+    def _regions_use_known_labels(self) -> Self:
+        for name, values in self.regions.items():
+            if not values or not set(values) <= set(self.labels):
+                raise ValueError(f"region {name} must list values from {sorted(self.labels)}.")
+        return self
+
+    @property
+    def values(self) -> np.ndarray:
+        """The label value of each class."""
+        return np.array([0, *sorted(self.labels)], np.uint8 if max(self.labels) < 256 else np.uint16)
+
+    @property
+    def nested(self) -> bool:
+        """Whether each region is the one before it less one label, as BraTS's are."""
+        sets = [*map(set, self.regions.values()), set()]
+        peeled = all(inner < outer and len(outer - inner) == 1 for outer, inner in pairwise(sets))
+        return peeled and len(self.regions) == len(self.labels) > 1
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of a model's confidence maps."""
+        return list(self.regions) if self.nested else ["background", *(self.labels[v] for v in self.values[1:])]
+
+    @property
+    def membership(self) -> np.ndarray:
+        """A boolean table of (output, class): which classes count towards which output."""
+        if self.nested:
+            return np.array([np.isin(self.values, values) for values in self.regions.values()])
+        return np.eye(len(self.values), dtype=bool)
+
+    def classes(self, labels: np.ndarray) -> np.ndarray:
+        table = np.zeros(int(self.values[-1]) + 1, np.int8)
+        table[self.values] = range(len(self.values))
+        return table[labels]
+
+    def decode(self, confidence: np.ndarray) -> np.ndarray:
+        """Label values from confidence maps. Inner regions are painted over outer ones."""
+        if not self.nested:
+            return self.values[confidence.argmax(axis=0)]
+        labels = np.zeros(confidence.shape[1:], self.values.dtype)
+        sets = [*map(set, self.regions.values()), set()]
+        for region, (outer, inner) in zip(confidence, pairwise(sets), strict=True):
+            labels[region > 0.5] = (outer - inner).pop()
+        return labels
+
+    def region_masks(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: np.logical_or.reduce([labels == v for v in values]) for name, values in self.regions.items()}
+
+    def checked(self, volume: Volume, path: Path) -> Volume:
+        """The volume as integers, provided that it holds only this scheme's values."""
+        unknown = [value for value in label_values(volume.array) if value not in self.labels]
+        if unknown:
+            shown = ", ".join(f"{value:g}" for value in unknown[:5])
+            known = ", ".join(f"{value} {name}" for value, name in self.labels.items())
+            raise InputError(
+                f"{path}: unknown label {shown}; this dataset has 0 background, {known}. "
+                "Correct the file, or name the right description with --dataset."
+            )
+        array = np.rint(volume.array) if volume.array.dtype.kind == "f" else volume.array
+        return Volume(array.astype(self.values.dtype), volume.grid)
+
+
+def label_values(array: np.ndarray) -> list[float]:
+    """The values other than 0, with the rounding error of float or scaled storage taken out."""
+    marked = array != 0
+    box = bounding_box(marked)
+    values = np.unique(array[box][marked[box]]).astype(float)
+    whole = np.rint(values)
+    return [float(value) for value in np.unique(np.where(np.abs(values - whole) < 0.02, whole, values)) if value]

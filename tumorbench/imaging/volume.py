@@ -1,0 +1,91 @@
+"""An array and its place in the world, always together."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from nibabel import Nifti1Header, orientations
+
+Box = tuple[slice, ...]
+
+_LPS = orientations.axcodes2ornt("LPS")
+GRID_TOLERANCE_VOXELS = 0.1  # well above header rounding, well below a real misregistration
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A file's voxel grid, seen in LPS orientation with axes (z, y, x), however the file stores it."""
+
+    header: Nifti1Header
+
+    @classmethod
+    def regular(cls, shape: tuple[int, ...], spacing: tuple[float, ...]) -> "Grid":
+        header = Nifti1Header()
+        header.set_data_shape(shape[::-1])
+        affine = np.diag([-spacing[2], -spacing[1], spacing[0], 1.0])
+        header.set_qform(affine, 1)
+        header.set_sform(affine, 1)
+        header.set_xyzt_units("mm")
+        return cls(header)
+
+    @cached_property
+    def _stored_orientation(self) -> np.ndarray:
+        return orientations.io_orientation(self.header.get_best_affine())
+
+    @cached_property
+    def _to_lps(self) -> np.ndarray:
+        return orientations.ornt_transform(self._stored_orientation, _LPS)
+
+    @cached_property
+    def stored_shape(self) -> tuple[int, ...]:
+        return tuple(int(size) for size in (*self.header.get_data_shape(), 1, 1)[:3])
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.stored_shape[axis] for axis in np.argsort(self._to_lps[:, 0])[::-1])
+
+    @cached_property
+    def affine(self) -> np.ndarray:
+        """From an index (z, y, x, 1) to NIfTI's world coordinates."""
+        lps = self.header.get_best_affine() @ orientations.inv_ornt_aff(self._to_lps, self.stored_shape)
+        return lps[:, [2, 1, 0, 3]]
+
+    @cached_property
+    def spacing(self) -> tuple[float, ...]:
+        # Six digits are all that a header holds; more would make an oblique 1 mm scan 0.99999994 mm.
+        return tuple(float(f"{length:.6g}") for length in np.linalg.norm(self.affine[:3, :3], axis=0))
+
+    def from_stored(self, array: np.ndarray) -> np.ndarray:
+        return orientations.apply_orientation(array, self._to_lps).T
+
+    def to_stored(self, array: np.ndarray) -> np.ndarray:
+        back = orientations.ornt_transform(_LPS, self._stored_orientation)
+        return orientations.apply_orientation(array.T, back)
+
+    def difference(self, other: "Grid") -> str | None:
+        """How this grid differs from another, in words; None if they are the same."""
+        if self.shape != other.shape:
+            return f"{self.stored_shape} voxels against {other.stored_shape}"
+        corners = np.array([(*c, 1) for c in itertools.product(*((0, size - 1) for size in self.shape))])
+        offset = np.linalg.norm(corners @ (self.affine - other.affine).T, axis=1).max()
+        return f"shifted by up to {offset:.3g} mm" if offset > GRID_TOLERANCE_VOXELS * min(self.spacing) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    array: np.ndarray
+    grid: Grid
+
+
+def bounding_box(mask: np.ndarray) -> Box:
+    """The smallest box around a mask; the whole array if the mask is empty."""
+    box = []
+    for axis, size in enumerate(mask.shape):
+        hits = np.flatnonzero(mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis)))
+        box.append(slice(int(hits[0]), int(hits[-1]) + 1) if hits.size else slice(0, size))
+    return tuple(box)
+
+
+def box_shape(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)

@@ -1,0 +1,45 @@
+"""Where tiles lie and how they are mirrored. Needs no torch, so a budget can count passes."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from tumorbench.settings import Settings
+
+Flips = Literal[1, 2, 4, 8]
+
+
+class Tiling(Settings):
+    patch: tuple[int, ...]  # three edges; the first is 1 for a 2D network
+    flips: Flips = 8
+    # With this, the tile is the whole image rounded up to these multiples, up to `LARGEST_EDGE`. It spares
+    # the overlap, and suits only networks whose normalisation does not depend on what a tile holds.
+    whole_in_multiples_of: tuple[int, ...] | None = None
+
+    def tile(self, shape: Sequence[int]) -> tuple[int, ...]:
+        if self.whole_in_multiples_of is None:
+            return self.patch
+        sides = zip(shape, self.whole_in_multiples_of, self.patch, strict=True)
+        return tuple(1 if edge == 1 else math.ceil(min(size, LARGEST_EDGE) / step) * step for size, step, edge in sides)
+
+    def corners(self, shape: Sequence[int]) -> list[tuple[int, ...]]:
+        """Tiles overlap by half or more, and are spread evenly over the image once it is padded to a tile."""
+        starts = []
+        for size, edge in zip(shape, self.tile(shape), strict=True):
+            spare = max(size - edge, 0)
+            gaps = math.ceil(spare / max(edge / 2, 1))
+            starts.append([round(spare / max(gaps, 1) * index) for index in range(gaps + 1)])
+        return list(itertools.product(*starts))
+
+    def mirrors(self) -> list[tuple[int, ...]]:
+        """The axes of each flip, counted from the end. Two flips are left and right."""
+        axes = [axis for axis in (-3, -2, -1) if self.patch[axis] > 1]
+        chosen = itertools.product((False, True), repeat=len(axes))
+        return [tuple(itertools.compress(axes, flags)) for flags in chosen][: self.flips]
+
+    def voxels_computed(self, shape: Sequence[int]) -> int:
+        return len(self.corners(shape)) * len(self.mirrors()) * math.prod(self.tile(shape))
+
+
+LARGEST_EDGE = 192

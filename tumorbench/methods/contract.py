@@ -1,0 +1,81 @@
+"""What every kind of arm provides.
+
+A `Method` is what a study says about an arm. Resolved against the data it gives a `Recipe`, which leaves
+nothing open, is stored with the model, and loads a predictor. Neither imports torch until it runs a network.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from tumorbench.data.case import Prediction, Scan
+from tumorbench.data.labels import LabelScheme
+from tumorbench.planning.fingerprint import Fingerprint
+from tumorbench.planning.preprocessing import Preprocessing
+from tumorbench.planning.training_case import TrainingCase
+from tumorbench.priors.channels import Channel
+from tumorbench.settings import Settings
+
+# Takes a scan with the recipe's channels, and the predictions of its upstream arms in their order.
+Predictor = Callable[[Scan, Sequence[Prediction]], Prediction]
+
+
+class Recipe(Settings):
+    method: str
+    scheme: LabelScheme
+    channels: tuple[Channel, ...] = ()
+
+    @abstractmethod
+    def load(self, folds: Sequence[Path]) -> Predictor:
+        """`folds` are folders that `fit` filled; a recipe that learns nothing gets none."""
+
+    def summary(self) -> dict[str, str]:
+        """The recipe in words, for reports and model cards."""
+        return {"method": self.method, "channels": ", ".join(channel.name for channel in self.channels)}
+
+    def exact(self) -> Self:
+        """The same model with no shortcuts in prediction."""
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        """What a key hashes: every setting but the paths of channels, whose contents the key covers."""
+        return self.plain() | {"channels": [channel.identity() for channel in self.channels]}
+
+
+@dataclass(frozen=True)
+class Fit:
+    training: Sequence[TrainingCase]
+    validation: Sequence[TrainingCase]
+    seed: int
+    fold: int
+    label: str
+
+
+class LearnedRecipe(Recipe):
+    preprocessing: Preprocessing
+
+    @abstractmethod
+    def fit(self, job: Fit, folder: Path) -> None:
+        """Write what `load` needs into folder/model, and what a report shows into folder/training.json."""
+
+    def fit_identity(self) -> dict[str, Any]:
+        """`identity` without the settings that only prediction uses."""
+        return self.identity()
+
+
+class Method(Settings):
+    recipe_type: ClassVar[type[Recipe]]
+    method: str
+
+    @property
+    def upstream(self) -> tuple[str, ...]:
+        """The arms whose predictions this one takes."""
+        return ()
+
+    def input_channels(self, available: Sequence[str]) -> tuple[Channel, ...]:
+        return ()
+
+    @abstractmethod
+    def resolve(self, fingerprint: Fingerprint, scheme: LabelScheme) -> Recipe: ...

@@ -1,0 +1,34 @@
+"""The methods that a study can name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tumorbench.errors import InputError
+from tumorbench.methods.contract import Method, Recipe
+from tumorbench.methods.ensemble import Ensemble
+from tumorbench.methods.threshold import Threshold
+from tumorbench.methods.unet import UNet
+from tumorbench.settings import suggest
+
+METHODS: dict[str, type[Method]] = {
+    "unet3d": UNet,
+    "unet2d": UNet,
+    "threshold": Threshold,
+    "ensemble": Ensemble,
+}
+DEFAULT_METHOD = "unet3d"
+
+
+def method_type(name: Any, source: str) -> type[Method]:
+    if str(name) not in METHODS:
+        raise InputError(f"{source}: unknown method '{name}'. {suggest(str(name), METHODS)}")
+    return METHODS[name]
+
+
+def parse_method(values: Mapping[str, Any], source: str) -> Method:
+    values = {"method": DEFAULT_METHOD, **values}
+    return method_type(values["method"], source).parse(values, source)
+
+
+def parse_recipe(values: Mapping[str, Any], source: str) -> Recipe:
+    return method_type(values.get("method"), source).recipe_type.parse(values, source)

@@ -1,0 +1,171 @@
+"""`unet3d` and `unet2d`: nnU-Net's network and training recipe."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from tumorbench.data.labels import LabelScheme
+from tumorbench.errors import InputError
+from tumorbench.inference.tiling import Flips, Tiling
+from tumorbench.methods.contract import Fit, LearnedRecipe, Predictor
+from tumorbench.methods.inputs import ImageMethod
+from tumorbench.planning.architecture import Architecture, Norm, fit_architecture
+from tumorbench.planning.fingerprint import Fingerprint
+from tumorbench.planning.planner import REFERENCE_GB, Plan, make_plan
+from tumorbench.planning.preprocessing import Preprocessing, Window, is_ct
+from tumorbench.training.settings import OptimizerName, Training, epoch_lengths
+
+LEARNING_RATES = {"sgd": 1e-2, "adam": 3e-4, "muon": 1e-3}
+
+Millimetres = Annotated[float, Field(ge=0.01, le=50)]
+Edge = Annotated[int, Field(ge=1, le=4096)]
+
+
+class UNetRecipe(LearnedRecipe):
+    architecture: Architecture
+    training: Training
+    tiling: Tiling
+
+    def fit(self, job: Fit, folder: Path) -> None:
+        from tumorbench.methods.unet_runtime import fit
+
+        fit(self, job, folder)
+
+    def load(self, folds: Sequence[Path]) -> Predictor:
+        from tumorbench.methods.unet_runtime import load_predictor
+
+        return load_predictor(self, folds)
+
+    def exact(self) -> Self:
+        return self.model_copy(update={"tiling": Tiling(patch=self.tiling.patch)})
+
+    def fit_identity(self) -> dict[str, Any]:
+        return self.identity() | {"tiling": None}
+
+    def summary(self) -> dict[str, str]:
+        training, network = self.training, self.architecture
+        context = {}
+        for channel in (channel for channel in self.channels if channel.is_context):
+            treated = (
+                "z-scored and augmented like scans" if channel.role == "intensity" else "moved with the scans only"
+            )
+            context["context channels"] = treated
+            if channel.tissues:
+                context["tissue maps"] = channel.tissues.summary()
+        return (
+            super().summary()
+            | context
+            | {
+                "spacing (mm)": " x ".join(f"{size:.3g}" for size in self.preprocessing.spacing),
+                "patch": " x ".join(map(str, training.patch[-network.dimensions :])),
+                "batch": str(training.batch),
+                "features": ", ".join(map(str, network.features)),
+                "convolutions": f"{sum(network.encoder_convs)} down, {sum(network.decoder_convs)} up",
+                "normalisation": network.norm,
+                "steps": f"{training.steps:,} in {training.epochs:,} epochs",
+                "optimizer": training.optimizer,
+                "learning rate": f"{training.learning_rate:g}" + (", with warm-up" if training.warmup else ""),
+                "weight decay": f"{training.weight_decay:g}",
+                "initial output bias": f"{training.output_bias:g}",
+                "foreground share": f"{training.foreground:g}",
+                "Dice loss": "pooled over the batch" if training.batch_dice else "per sample",
+                "deep supervision": "on" if training.deep_supervision else "off",
+                "augmentation": "on" if training.augment else "off",
+                "prediction": "whole image" if self.tiling.whole_in_multiples_of else "sliding window",
+                "flips": str(len(self.tiling.mirrors())),
+            }
+        )
+
+
+class UNet(ImageMethod):
+    """A setting left at None comes from the plan."""
+
+    recipe_type = UNetRecipe
+    gpu_memory: float = Field(REFERENCE_GB, ge=0.5, le=1000)
+    spacing: Millimetres | tuple[Millimetres, Millimetres, Millimetres] | None = None
+    antialias: bool = False
+    patch: Edge | tuple[Edge, ...] | None = None
+    batch: int | None = Field(None, ge=1, le=4096)
+    width: int = Field(32, ge=1, le=512)
+    stages: int | None = Field(None, ge=2)
+    lean: bool = False
+    norm: Norm = "instance"
+    steps: PositiveInt = 250_000
+    optimizer: OptimizerName = "sgd"
+    learning_rate: float | None = Field(None, gt=0)
+    weight_decay: float = Field(3e-5, ge=0)
+    warmup: float = Field(0, ge=0, le=1)
+    output_bias: float = 0
+    foreground: float = Field(0.33, ge=0, le=1)
+    batch_dice: bool | None = None
+    deep_supervision: bool = True
+    augment: bool = True
+    flips: Flips = 8
+    tiles: Literal["patch", "whole"] = "patch"
+
+    @property
+    def dimensions(self) -> int:
+        return 2 if self.method == "unet2d" else 3
+
+    def plan(self, fingerprint: Fingerprint) -> Plan:
+        spacing = None if self.spacing is None else np.broadcast_to(self.spacing, 3).tolist()
+        return make_plan(fingerprint, self.dimensions, self.gpu_memory, spacing)
+
+    def resolve(self, fingerprint: Fingerprint, scheme: LabelScheme) -> UNetRecipe:
+        plan = self.plan(fingerprint)
+        network, patch = fit_architecture(
+            plan.spacing, self._patch(plan), self.width, self.stages, self.lean, self.norm
+        )
+        if len(network.features) < 2:
+            raise InputError(f"a patch of {patch} voxels is too small for a U-Net. Enlarge it, or lower the spacing.")
+        epoch_steps, validation_batches = epoch_lengths(self.steps)
+        channels = self.input_channels(fingerprint.channels)
+        windows = {
+            name: Window(low=ct["percentile_00_5"], high=ct["percentile_99_5"], mean=ct["mean"], std=ct["std"])
+            for name, ct in fingerprint.intensities.items()
+            if is_ct(name)
+        }
+        training = Training(
+            patch=(1, *patch)[-3:],
+            batch=self.batch or plan.batch,
+            epoch_steps=epoch_steps,
+            validation_batches=validation_batches,
+            learning_rate=self.learning_rate or LEARNING_RATES[self.optimizer],
+            batch_dice=plan.batch_dice if self.batch_dice is None else self.batch_dice,
+            **self.model_dump(include=_PASSED_TO_TRAINING),
+        )
+        multiples = (1, *network.divisor)[-3:] if self.tiles == "whole" else None
+        return UNetRecipe(
+            method=self.method,
+            scheme=scheme,
+            channels=channels,
+            preprocessing=Preprocessing(
+                transpose=plan.transpose,
+                spacing=plan.spacing,
+                masked=plan.masked,
+                antialias=self.antialias,
+                windows=windows,
+            ),
+            architecture=network,
+            training=training,
+            tiling=Tiling(patch=training.patch, flips=self.flips, whole_in_multiples_of=multiples),
+        )
+
+    def _patch(self, plan: Plan) -> Sequence[float]:
+        if self.patch is None:
+            return plan.patch
+        if isinstance(self.patch, int):  # as many voxels as a cube of that edge, as cubic in mm as the data allows
+            edges = self.patch * math.prod(plan.spacing) ** (1 / self.dimensions) / np.array(plan.spacing)
+            return np.clip(edges.round(), 1, plan.median_shape).tolist()
+        if len(self.patch) != self.dimensions:
+            raise InputError(f"patch: {self.method} needs one number or {self.dimensions}. Correct it.")
+        return self.patch if self.dimensions == 2 else [self.patch[axis] for axis in plan.transpose]
+
+
+_PASSED_TO_TRAINING = {
+    "steps", "optimizer", "weight_decay", "warmup", "output_bias", "foreground", "deep_supervision", "augment"
+}  # fmt: skip

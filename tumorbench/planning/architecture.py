@@ -1,0 +1,69 @@
+"""A U-Net's shape as plain numbers, so that planning needs no torch."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from nnunetv2.experiment_planning.experiment_planners.network_topology import get_pool_and_conv_props
+
+from tumorbench.settings import Settings
+
+MIN_EDGE = 4
+MAX_FEATURES = {2: 512, 3: 320}
+Norm = Literal["instance", "batch"]
+
+
+class Architecture(Settings):
+    features: tuple[int, ...]
+    kernels: tuple[tuple[int, ...], ...]
+    strides: tuple[tuple[int, ...], ...]
+    encoder_convs: tuple[int, ...]
+    decoder_convs: tuple[int, ...]
+    norm: Norm = "instance"
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.strides[0])
+
+    @property
+    def divisor(self) -> tuple[int, ...]:
+        """What each edge of an input must be a multiple of."""
+        return tuple(math.prod(axis) for axis in zip(*self.strides, strict=True))
+
+    def feature_map_size(self, patch: Sequence[int], outputs: int) -> int:
+        """The elements that all convolutions put out: nnU-Net's measure of GPU memory."""
+        voxels = math.prod(patch)
+        total = outputs * voxels
+        # Each decoder stage also has its transposed convolution; the bottleneck has no decoder stage.
+        decoder = [*(convs + 1 for convs in reversed(self.decoder_convs)), 0]
+        for features, stride, down, up in zip(self.features, self.strides, self.encoder_convs, decoder, strict=True):
+            voxels //= math.prod(stride)
+            total += (down + up) * features * voxels
+        return total
+
+
+def fit_architecture(
+    spacing: Sequence[float],
+    patch: Sequence[float],
+    width: int = 32,
+    stages: int | None = None,
+    lean: bool = False,
+    norm: Norm = "instance",
+) -> tuple[Architecture, tuple[int, ...]]:
+    """The network for a patch by nnU-Net's rule, and the patch padded to fit it.
+
+    A lean network has one convolution in its first stage and in each decoder stage, where they cost most.
+    """
+    _, strides, kernels, _, _ = get_pool_and_conv_props(spacing, patch, MIN_EDGE, 999)
+    count = min(len(strides), stages or len(strides))
+    architecture = Architecture(
+        features=tuple(min(width * 2**stage, max(width, MAX_FEATURES[len(patch)])) for stage in range(count)),
+        kernels=kernels[:count],
+        strides=strides[:count],
+        encoder_convs=(1 if lean else 2, *(2,) * (count - 1)),
+        decoder_convs=(1 if lean else 2,) * (count - 1),
+        norm=norm,
+    )
+    divisor = np.array(architecture.divisor)
+    return architecture, tuple(int(edge) for edge in np.ceil(np.array(patch) / divisor) * divisor)

@@ -1,0 +1,119 @@
+"""From a scan to a network's input, and from its output back to the scan's grid."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from tumorbench.data.case import Scan
+from tumorbench.errors import InputError
+from tumorbench.imaging.nifti import MAX_VOXELS
+from tumorbench.imaging.resampling import Kernel, kernels_by_axis, resample, resample_labels, resampled_shape
+from tumorbench.imaging.volume import Box, bounding_box, box_shape
+from tumorbench.priors.channels import Channel
+from tumorbench.settings import Settings
+
+OUTSIDE = -1  # the class of unlabelled voxels outside the head
+
+
+class Window(Settings):
+    """CT values mean the same in every scan, so they are clipped and scaled alike for the whole dataset."""
+
+    low: float
+    high: float
+    mean: float
+    std: float
+
+
+class Preprocessing(Settings):
+    transpose: tuple[int, ...]
+    spacing: tuple[float, ...]  # after transposing; with two values, slices keep their distance
+    masked: bool  # z-score inside the head and leave the outside at 0
+    antialias: bool = False  # average when shrinking, where nnU-Net samples a spline
+    windows: dict[str, Window] = {}
+
+
+def is_ct(channel: str) -> bool:
+    return channel.casefold() == "ct"
+
+
+def nonzero_voxels(images: Sequence[np.ndarray]) -> np.ndarray:
+    mask = images[0] != 0
+    for image in images[1:]:
+        mask |= image != 0
+    return mask
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The mapping between one scan's grid and the network's: crop, normalise, transpose, resample."""
+
+    scan: Scan
+    settings: Preprocessing
+    box: Box
+    head: np.ndarray  # inside the box
+
+    @classmethod
+    def around(cls, scan: Scan, channels: Sequence[Channel], settings: Preprocessing) -> "Frame":
+        # Context has no say in the crop, so that arms with and without it see the same patches.
+        mask = nonzero_voxels([scan.images[channel.name] for channel in channels if not channel.is_context])
+        box = bounding_box(mask)
+        pieces, _ = ndimage.label(np.pad(~mask[box], 1, constant_values=True))
+        frame = cls(scan, settings, box, pieces[1:-1, 1:-1, 1:-1] != pieces[0, 0, 0])  # holes are filled
+        if math.prod(frame.shape) > MAX_VOXELS:
+            raise InputError(
+                f"case {scan.id}: its voxels of {scan.grid.spacing} mm would become {frame.shape} at "
+                f"{settings.spacing} mm. Check the voxel size in its header."
+            )
+        return frame
+
+    @cached_property
+    def _own_spacing(self) -> list[float]:
+        return [self.scan.grid.spacing[axis] for axis in self.settings.transpose]
+
+    @cached_property
+    def _spacing(self) -> list[float]:
+        return [self._own_spacing[0], *self.settings.spacing][-3:]
+
+    @cached_property
+    def _own_shape(self) -> list[int]:
+        return [box_shape(self.box)[axis] for axis in self.settings.transpose]
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return resampled_shape(self._own_shape, self._own_spacing, self._spacing)
+
+    def _kernels(self, kernel: Kernel) -> list[Kernel]:
+        kernels = kernels_by_axis(kernel, self._own_spacing, self._spacing)
+        averaged = self.settings.antialias and kernel != "nearest"
+        sizes = zip(kernels, self._own_shape, self.shape, strict=True)
+        return ["area" if averaged and new < old else own for own, old, new in sizes]
+
+    def channel(self, channel: Channel) -> np.ndarray:
+        image = self.scan.images[channel.name][self.box]
+        if channel.role == "intensity":
+            image = self._normalised(image, self.settings.windows.get(channel.name))
+        kernels: dict[str, Kernel] = {"intensity": "cubic", "probability": "linear", "mask": "nearest"}
+        return resample(image.transpose(self.settings.transpose), self.shape, self._kernels(kernels[channel.role]))
+
+    def _normalised(self, image: np.ndarray, window: Window | None) -> np.ndarray:
+        if window is not None:
+            return (image.clip(window.low, window.high) - window.mean) / max(window.std, 1e-8)
+        values = image[self.head] if self.settings.masked else image
+        mean, std = float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64))
+        normalised = (image - mean) / max(std, 1e-8)
+        return normalised * self.head if self.settings.masked else normalised
+
+    def classes(self, classes: np.ndarray) -> np.ndarray:
+        """From classes inside the box to the network's grid, with OUTSIDE marked."""
+        marked = np.where(self.head | (classes > 0), classes, np.int8(OUTSIDE))
+        return resample_labels(marked.transpose(self.settings.transpose), self.shape, self._kernels("linear"))
+
+    def restore(self, logits: np.ndarray) -> np.ndarray:
+        """From maps on the network's grid to maps inside the box."""
+        kernels = kernels_by_axis("linear", self._spacing, self._own_spacing)
+        back = np.argsort(self.settings.transpose)
+        return np.stack([resample(logit, self._own_shape, kernels).transpose(back) for logit in logits])

@@ -1,0 +1,69 @@
+"""One reading of a case: what is wrong with it, and the facts that planning needs."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tumorbench.data.case import Case, Scan
+from tumorbench.data.labels import LabelScheme
+from tumorbench.errors import InputError
+from tumorbench.imaging.volume import bounding_box, box_shape
+from tumorbench.planning.preprocessing import nonzero_voxels
+from tumorbench.priors.channels import Channel, read_channels
+
+VERSION = 1
+QUANTILES = 1000
+
+
+@dataclass
+class Survey:
+    problems: list[str]
+    shape: list[int] = field(default_factory=list)
+    cropped_shape: list[int] = field(default_factory=list)
+    spacing: list[float] = field(default_factory=list)
+    voxel_hash: str = ""  # the same for one scan under two names
+    volumes_mm3: dict[str, float] = field(default_factory=dict)
+    # By channel: the minimum, evenly spaced quantiles and the maximum of the labelled voxels.
+    intensities: dict[str, list[float]] = field(default_factory=dict)
+
+
+def survey_case(
+    case: Case,
+    channels: Sequence[str],
+    scheme: LabelScheme,
+    context: Sequence[Channel] = (),
+    intensities_of: Sequence[str] = (),
+) -> Survey:
+    """`context` are channels from further files, which are only checked."""
+    problems = []
+    scan: Scan | None = None
+    labels = None
+    try:
+        scan = read_channels(case, [*(Channel(name=name) for name in channels), *context])
+    except InputError as error:
+        problems += error.problems
+    try:
+        if case.reference is not None:
+            labels = case.read_reference(scheme, scan.grid if scan else None).array
+    except InputError as error:
+        problems += error.problems
+    if scan is None or problems:
+        return Survey(problems)
+
+    box = bounding_box(nonzero_voxels([scan.images[name] for name in channels]))
+    voxel_hash = hashlib.sha256(scan.images[channels[0]][box].tobytes()).hexdigest()[:24]
+    survey = Survey([], list(scan.grid.shape), list(box_shape(box)), list(scan.grid.spacing), voxel_hash)
+    if labels is not None:
+        labelled = labels > 0
+        survey.volumes_mm3 = {
+            name: round(int(mask.sum()) * math.prod(scan.grid.spacing), 3)
+            for name, mask in scheme.region_masks(labels[labelled]).items()
+        }
+        if labelled.any():
+            levels = np.r_[0, (np.arange(QUANTILES) + 0.5) / QUANTILES, 1]
+            for name in intensities_of:
+                survey.intensities[name] = np.quantile(scan.images[name][labelled], levels).tolist()
+    return survey

@@ -1,0 +1,109 @@
+"""Tables, figures and the page, from a results folder alone."""
+
+import base64
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tumorbench.data.tables import write_table
+from tumorbench.engine.files import atomic, write_text
+from tumorbench.engine.progress import duration
+from tumorbench.reporting import figures, layout
+from tumorbench.reporting.figures import Plot
+from tumorbench.reporting.run_tables import setting_tables, training_tables
+from tumorbench.reporting.score_tables import score_tables
+from tumorbench.reporting.stored import Results, cohort_title, read_results
+from tumorbench.reporting.table import Table
+
+Sections = dict[str, list[Table | Plot]]
+
+SYNTHETIC = "The data are synthetic phantoms: these figures say nothing about patients."
+UNSCORED = "No case was held out, so nothing is scored. Set split.test or split.folds for scores."
+
+
+def write_report(folder: Path) -> list[Path]:
+    """Returns the files written."""
+    results = read_results(folder)
+    written = [folder / name for name in (layout.COMPARISONS, layout.SUMMARY, layout.PAGE)]
+    pictures = {}
+    with matplotlib.rc_context(figures.STYLE), np.load(folder / layout.SLICES) as slices:
+        sections = _sections(results, dict(slices))
+        items = [item for section in sections.values() for item in section]
+        for item in items:
+            paths = item.write(folder / "tables") if isinstance(item, Table) else _write_plot(item, folder / "figures")
+            written += paths
+            if isinstance(item, Plot):
+                pictures[item.name] = base64.b64encode(paths[0].read_bytes()).decode()
+
+    write_table(folder / layout.COMPARISONS, results.comparisons)
+    main = next(item for item in items if isinstance(item, Table)).text() if results.cohorts else UNSCORED
+    write_text(folder / layout.SUMMARY, main + "\n")
+    templates = Environment(
+        loader=PackageLoader("tumorbench.reporting", "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("page.html").render(
+        title=results.run["config"]["title"] or results.run["study"],
+        warnings=[*_caveats(results), *([] if results.cohorts else [UNSCORED])],
+        facts=_facts(results),
+        sections=sections,
+        pictures=pictures,
+    )
+    write_text(folder / layout.PAGE, page)
+    return written
+
+
+def _sections(results: Results, slices: dict[str, np.ndarray]) -> Sections:
+    sections: Sections = {}
+    for cohort in results.cohorts:
+        main, *rest = _annotated(score_tables(results, cohort), results)
+        overlays = figures.overlays(results, slices) if cohort == results.headline_cohort else ()
+        sections[cohort_title(cohort).capitalize()] = [
+            main,
+            figures.box_plots(results, cohort),
+            *rest,
+            *overlays,
+        ]
+    plots = [*figures.learning_curves(results), *figures.context_maps(results, slices)]
+    sections["Training and inputs"] = [*plots, *_annotated(training_tables(results), results)]
+    sections["Settings"] = list(setting_tables(results))
+    return {title: items for title, items in sections.items() if items}
+
+
+def _annotated(tables: Iterable[Table], results: Results) -> Iterator[Table]:
+    """A table may be pasted elsewhere, so it carries its own caveats."""
+    paper = results.paper
+    for table in tables:
+        if paper is not None:
+            table = table.beside(paper.published.get(table.name, {}))
+        footnotes = paper.footnotes.get(table.name, ()) if paper else ()
+        yield replace(table, notes=[*table.notes, *footnotes, *_caveats(results)])
+
+
+def _caveats(results: Results) -> list[str]:
+    budget = results.run["budget"]
+    scaled = [f"The networks were scaled to a budget of {duration(budget['seconds'])}."] if budget else []
+    return [SYNTHETIC] * results.run["data"]["synthetic"] + scaled
+
+
+def _facts(results: Results) -> dict[str, str]:
+    run = results.run
+    sizes = ", ".join(f"{len(cases)} {name}" for name, cases in run["data"]["hashes"].items())
+    computing = duration(sum(step["seconds"] or 0 for step in run["steps"]))
+    return ({"Paper": results.paper.title} if results.paper else {}) | {
+        "Data": f"{run['data']['title']} ({sizes}); folds: {len(run['splits']['folds'])}",
+        "Computing": "; ".join([computing, run["hardware"]["machine"], *run["hardware"]["trained_on"]]),
+        "Software": ", ".join(f"{name} {number}" for name, number in run["versions"].items()),
+    }
+
+
+def _write_plot(plot: Plot, folder: Path) -> list[Path]:
+    paths = [folder / f"{plot.name}.{suffix}" for suffix in ("png", "pdf")]
+    for path in paths:
+        with atomic(path) as scratch:
+            plot.figure.savefig(scratch, dpi=150, metadata={"CreationDate": None} if path.suffix == ".pdf" else None)
+        plot.figure.set_layout_engine("none")  # laid out once is enough
+    return paths

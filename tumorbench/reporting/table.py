@@ -1,0 +1,99 @@
+"""One table, rendered as Markdown, LaTeX, CSV or plain text. Every cell is text and stays text."""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table as TerminalTable
+
+from tumorbench.data.tables import write_table
+from tumorbench.engine.files import write_text
+
+ABSENT = "-"
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a line break, a bare bracket would open an optional argument
+    "]": "{]}",
+    "*": "{*}",
+    "\n": " ",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]  # the first cell names the row
+    notes: Sequence[str] = ()
+
+    def beside(self, published: Mapping[str, Mapping[str, str]]) -> "Table":
+        """With a paper's figures, by row and column, in further columns that are marked as published."""
+        added = list(dict.fromkeys(column for row in published.values() for column in row))
+        own = {row[0] for row in self.rows}
+        rows = [
+            *self.rows,
+            *([name, *[ABSENT] * (len(self.columns) - 1)] for name in published if name not in own),
+        ]
+        return replace(
+            self,
+            columns=[*self.columns, *(f"{column} (published)" for column in added)],
+            rows=[[*row, *(published.get(row[0], {}).get(column, ABSENT) for column in added)] for row in rows],
+        )
+
+    def markdown(self) -> str:
+        def escaped(text: str) -> str:
+            return re.sub(r"([\\`*_<>|&]|\](?=[(\[]))", r"\\\1", text).replace("\n", " ")
+
+        lines = [" | ".join(["", *map(escaped, row), ""]).strip() for row in (self.columns, *self.rows)]
+        lines.insert(1, "|" + "---|" * len(self.columns))
+        return "\n\n".join([f"**{escaped(self.title)}**", "\n".join(lines), *map(escaped, self.notes)]) + "\n"
+
+    def latex(self) -> str:
+        def escaped(text: str) -> str:
+            return text.translate(str.maketrans(_LATEX))
+
+        head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (self.columns, *self.rows))
+        return "\n".join(
+            [
+                r"% Needs \usepackage{booktabs,graphicx}",
+                r"\begin{table}[htbp]",
+                r"\centering",
+                rf"\caption{{{escaped(self.title)}}}",
+                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+                rf"\begin{{tabular}}{{l{'r' * (len(self.columns) - 1)}}}",
+                *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+                r"\end{tabular}}",
+                rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {escaped(' '.join(self.notes))}}}",
+                r"\end{table}",
+                "",
+            ]
+        )
+
+    def text(self) -> str:
+        table = TerminalTable(
+            *(column.replace(" (", "\n(") for column in self.columns), box=box.SIMPLE_HEAD, pad_edge=False
+        )
+        for row in self.rows:
+            table.add_row(*row)
+        output = io.StringIO()
+        Console(file=output, width=200, markup=False, emoji=False, highlight=False, color_system=None).print(table)
+        return "\n".join([self.title, *(line.rstrip() for line in output.getvalue().splitlines()), *self.notes])
+
+    def write(self, folder: Path) -> list[Path]:
+        paths = [folder / f"{self.name}.{suffix}" for suffix in ("md", "tex", "csv")]
+        write_text(paths[0], self.markdown())
+        write_text(paths[1], self.latex())
+        write_table(paths[2], pd.DataFrame(self.rows, columns=self.columns))
+        return paths

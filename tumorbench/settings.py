@@ -1,0 +1,96 @@
+"""The one way to configure: frozen models that refuse unknown keys, filled from YAML."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from tumorbench.errors import InputError, refuse
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A remedy for a name that is not among the known ones."""
+    known = list(known)
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean '{close[0]}'?" if close else f"Use one of: {', '.join(known)}."
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, values: Any) -> Any:
+        keys = values if isinstance(values, dict) else ()
+        unknown = [str(key) for key in keys if key not in cls.model_fields]
+        if unknown:
+            raise ValueError(" ".join(f"unknown key '{k}'. {suggest(k, cls.model_fields)}" for k in unknown))
+        return values
+
+    @classmethod
+    def parse(cls, values: Any, source: str) -> Self:
+        """Validate what a user wrote; `source` names the place in any message."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            refuse([_describe(detail, source) for detail in error.errors()])
+            raise
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+def _describe(detail: Any, source: str) -> str:
+    key = ".".join(str(part) for part in detail["loc"] if "[" not in str(part))
+    cause = detail["msg"].removeprefix("Value error, ")
+    if detail["type"] == "missing":
+        cause = "this key is required. Add it."
+    elif detail["type"] != "value_error":
+        cause += f", but it is {detail['input']!r:.60}. Correct the value."
+    return ": ".join(part for part in (source, key, cause) if part)
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """YAML lets a repeated key replace the first, which would drop an arm without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' appears twice", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _UniqueKeyLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{source}: not valid YAML. Correct this:\n{error}") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    values = parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: expected lines of 'key: value'. Start from a shipped file.")
+    return values
+
+
+def shipped(kind: str) -> dict[str, Path]:
+    """The files of `experiments` or `datasets` by name: inside the wheel, or beside the package."""
+    package = Path(__file__).parent
+    folder = package / kind if (package / kind).is_dir() else package.parent / kind
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_yaml(kind: str, name: str | Path) -> Path:
+    """A user's file, or the shipped one of that name."""
+    if Path(name).is_file():
+        return Path(name)
+    known = shipped(kind)
+    if str(name) not in known:
+        raise InputError(f"{name}: no such file, and none of the shipped {kind}. {suggest(str(name), known)}")
+    return known[str(name)]

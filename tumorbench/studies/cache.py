@@ -1,0 +1,113 @@
+"""Work that is cached case by case, under the hashes of the files that it reads."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tumorbench.data.case import Case, Scan
+from tumorbench.data.labels import LabelScheme
+from tumorbench.engine.files import read_json, write_json
+from tumorbench.engine.step import digest
+from tumorbench.engine.store import Store
+from tumorbench.imaging.volume import Volume
+from tumorbench.methods.contract import LearnedRecipe
+from tumorbench.planning import survey, training_case
+from tumorbench.planning.preprocessing import Frame, is_ct
+from tumorbench.planning.survey import Survey, survey_case
+from tumorbench.planning.training_case import TrainingCase, save_channel, save_labels
+from tumorbench.priors import tissues
+from tumorbench.priors.channels import Channel, map_t1, read_channels
+from tumorbench.priors.tissues import Tissues, tissue_percentages
+
+
+class CaseCache:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._hashes: dict[Path, str] = {}
+
+    def hash_files(self, cases: Iterable[Case], context: Sequence[Channel]) -> None:
+        paths = [
+            path
+            for case in cases
+            for path in (
+                *(source.path for source in case.images.values()),
+                *(path for channel in context for path in channel.files(case)),
+                case.reference,
+            )
+        ]
+        self._hashes |= self.store.content_hashes(path for path in paths if path and path.is_file())
+
+    def content(self, case: Case, channels: Sequence[Channel], labels: bool = False) -> str:
+        """A hash of the files that these channels are made from, and of the reference if asked."""
+        parts: list[Any] = [self._hashes.get(case.reference) if labels and case.reference else None]
+        for channel in channels:
+            sources = [case.images[name] for name in channel.scans if name in case.images]
+            parts += [(channel.name, self._hashes.get(s.path), s.index, s.count) for s in sources]
+            parts += [(channel.name, self._hashes.get(path)) for path in channel.files(case)]
+        return digest(parts)
+
+    def survey(self, case: Case, names: Sequence[str], scheme: LabelScheme, context: Sequence[Channel]) -> Survey:
+        channels = [*(Channel(name=name) for name in names), *context]
+        identity = [survey.VERSION, self.content(case, channels, labels=True), scheme.plain()]
+        path = self.store.entry("surveys", [identity, [channel.identity() for channel in channels]]).with_suffix(
+            ".json"
+        )
+        if path.exists():
+            return Survey(**read_json(path))
+        result = survey_case(case, names, scheme, context, intensities_of=[name for name in names if is_ct(name)])
+        if not result.problems:
+            write_json(path, asdict(result))
+        return result
+
+    def tissue_folder(self, case: Case, settings: Tissues) -> Path:
+        return self.store.entry(
+            "tissues", [tissues.VERSION, self.content(case, [Channel(name="t1")]), settings.plain()]
+        )
+
+    def _map_tissues(self, case: Case, t1: Volume, settings: Tissues) -> np.ndarray:
+        def fill(folder: Path) -> None:
+            np.savez_compressed(folder / "percent.npz", percent=tissue_percentages(t1, settings))
+
+        with np.load(self.store.build(self.tissue_folder(case, settings), fill) / "percent.npz") as stored:
+            return stored["percent"]
+
+    def tissue_maps(self, case: Case, settings: Tissues) -> np.ndarray:
+        scan = case.read(["t1"])
+        return map_t1(case, Volume(scan.images["t1"], scan.grid), settings, partial(self._map_tissues, case))
+
+    def read(self, case: Case, channels: Sequence[Channel]) -> Scan:
+        return read_channels(case, channels, partial(self._map_tissues, case))
+
+    def training_case(self, case: Case, recipe: LearnedRecipe) -> TrainingCase:
+        @cache
+        def frame() -> Frame:
+            return Frame.around(self.read(case, recipe.channels), recipe.channels, recipe.preprocessing)
+
+        def fill_labels(folder: Path) -> None:
+            labels = case.read_reference(recipe.scheme).array[frame().box]
+            save_labels(folder, frame().classes(recipe.scheme.classes(labels)), recipe.scheme)
+
+        def fill_channel(channel: Channel, folder: Path) -> None:
+            save_channel(folder, frame().channel(channel))
+
+        scans = [channel for channel in recipe.channels if not channel.is_context]
+        geometry = [training_case.VERSION, self.content(case, scans), recipe.preprocessing.plain()]
+
+        def cached(identity: Any, fill: Any) -> Path:
+            return self.store.build(self.store.entry("cases", [geometry, identity]), fill)
+
+        return TrainingCase(
+            case.id,
+            cached([self.content(case, [], labels=True), recipe.scheme.plain()], fill_labels),
+            tuple(
+                cached(
+                    [self.content(case, [c]), c.identity(), c.tissues and tissues.VERSION],
+                    partial(fill_channel, c),
+                )
+                for c in recipe.channels
+            ),
+        )

@@ -1,0 +1,161 @@
+"""A study's data: opened, checked in full, split, and guarded against leaks, all before any training."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from tumorbench.data import phantoms
+from tumorbench.data.case import Case
+from tumorbench.data.dataset import Dataset
+from tumorbench.data.discovery import open_dataset, recognise
+from tumorbench.data.labels import LabelScheme
+from tumorbench.data.splits import Split, split_cases
+from tumorbench.engine.parallel import map_threads
+from tumorbench.engine.progress import say
+from tumorbench.errors import InputError, refuse
+from tumorbench.planning.fingerprint import Fingerprint, take_fingerprint
+from tumorbench.planning.survey import Survey
+from tumorbench.priors.channels import Channel, scans_needed
+from tumorbench.priors.tissues import require_fsl
+from tumorbench.studies.cache import CaseCache
+from tumorbench.studies.study import NAME, Study
+
+MAIN = ""  # the role of the dataset that is trained on
+CV, TEST, UNLABELLED = "cv", "test", "unlabelled"
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    cases: Sequence[Case]
+    scheme: LabelScheme
+
+    @property
+    def labelled(self) -> list[Case]:
+        return [case for case in self.cases if case.reference is not None]
+
+
+@dataclass(frozen=True, eq=False)
+class StudyData:
+    dataset: Dataset
+    cohorts: Mapping[str, Cohort]  # `cv` holds every case that some fold trains on
+    split: Split
+    surveys: Mapping[Case, Survey]
+    fingerprint: Fingerprint  # of the cv cohort
+
+    @property
+    def predicted(self) -> list[str]:
+        """With one fold, no case of the cv cohort is unseen."""
+        return [name for name in self.cohorts if name != CV or len(self.split.folds) > 1]
+
+    def cases(self, cohort: str, ids: Sequence[str]) -> list[Case]:
+        by_id = {case.id: case for case in self.cohorts[cohort].cases}
+        return [by_id[name] for name in ids]
+
+    def fold_of(self, cohort: str) -> dict[str, int]:
+        folds = self.split.folds if cohort == CV else ()
+        return {name: number for number, fold in enumerate(folds) for name in fold.validation}
+
+
+def open_study_data(
+    study: Study, roots: Mapping[str, Path], description: str | Path | None, cache: CaseCache
+) -> StudyData:
+    datasets = _open_datasets(study, roots, description, cache)
+    main = datasets[MAIN]
+    channels = _channels_of_all_arms(study, main)
+    used = [name for name in main.channels if name in scans_needed(channels)]
+    context = list(dict.fromkeys(channel for channel in channels if channel.is_context and not channel.scans))
+    if any(channel.tissues and channel.tissues.source == "fsl" for channel in channels):
+        require_fsl()
+
+    problems = list(main.missing_references)
+    surveys: dict[Case, Survey] = {}
+    for dataset in datasets.values():
+        cache.hash_files(dataset.cases, context)
+        survey = partial(cache.survey, names=used, scheme=dataset.scheme, context=context)
+        surveys |= zip(dataset.cases, map_threads(survey, dataset.cases, "Checking cases"), strict=True)
+        problems += dataset.problems
+        if dataset.labelled:
+            problems += dataset.missing_references
+            if set(dataset.scheme.regions) != set(main.scheme.regions):
+                problems.append(f"{dataset.root}: its regions are not those of {main.root}. Give comparable data.")
+        if dataset.ignored:
+            say(f"{dataset.root}: {len(dataset.ignored)} images belong to no case, such as {dataset.ignored[0].name}.")
+    problems += [problem for survey in surveys.values() for problem in survey.problems]
+    if not main.labelled:
+        problems.append(f"{main.root}: no case has reference labels. Give the training data.")
+    refuse(problems)
+
+    labelled = _join_duplicates(main.labelled, surveys)
+    split = split_cases(labelled, study.file.split, study.source)
+    members = {
+        CV: [case for case in labelled if case.id not in split.test],
+        TEST: [case for case in labelled if case.id in split.test],
+        UNLABELLED: [case for case in main.cases if case.reference is None],
+    }
+    cohorts = {name: Cohort(cases, main.scheme) for name, cases in members.items() if cases}
+    for role, dataset in datasets.items():
+        if role != MAIN:
+            cohorts[role] = Cohort(dataset.cases, dataset.scheme)
+            refuse(_seen_in_training(dataset, main, members[CV], surveys))
+    fingerprint = take_fingerprint([surveys[case] for case in members[CV]], used, len(main.scheme.values))
+    return StudyData(main, cohorts, split, surveys, fingerprint)
+
+
+def _open_datasets(
+    study: Study, roots: Mapping[str, Path], description: str | Path | None, cache: CaseCache
+) -> dict[str, Dataset]:
+    if MAIN in roots:
+        main = open_dataset(roots[MAIN], description)
+    elif (settings := study.file.phantoms) is not None:
+        folder = cache.store.entry("phantoms", [phantoms.VERSION, settings.plain()])
+        main = open_dataset(cache.store.build(folder, partial(phantoms.write_phantoms, settings)), "phantoms")
+    else:
+        raise InputError(f"{study.name} needs {study.file.needs}. Give its folder with --data DIR (make: DATA=DIR).")
+    datasets = {MAIN: main}
+    for role, root in roots.items():
+        if role != MAIN:
+            if role.casefold() in (CV, TEST, UNLABELLED) or not NAME.fullmatch(role):
+                raise InputError(f"--data {role}=...: that name is taken or unusable. Choose another, such as outside.")
+            datasets[role] = (description and recognise(root, description)) or open_dataset(root)
+    return datasets
+
+
+def _channels_of_all_arms(study: Study, dataset: Dataset) -> list[Channel]:
+    channels: list[Channel] = []
+    problems = []
+    for arm, method in study.methods.items():
+        try:
+            channels += method.input_channels(dataset.channels)
+        except InputError as error:
+            problems += [f"{study.source}: arm {arm}: {problem}" for problem in error.problems]
+    refuse(problems)
+    return channels
+
+
+def _join_duplicates(cases: Sequence[Case], surveys: dict[Case, Survey]) -> list[Case]:
+    """One scan under two names is one patient, and so stays on one side of every split."""
+    patients = {case.patient: case.patient for case in cases}
+    first: dict[str, Case] = {}
+    for case in cases:
+        twin = first.setdefault(surveys[case].voxel_hash, case)
+        if (old := patients[case.patient]) != (new := patients[twin.patient]):
+            say(f"{case.id} is the same scan as {twin.id}; they count as one patient.")
+            patients = {name: new if joined == old else joined for name, joined in patients.items()}
+    joined = [replace(case, patient=patients[case.patient]) for case in cases]
+    surveys |= {new: surveys[old] for new, old in zip(joined, cases, strict=True)}
+    return joined
+
+
+def _seen_in_training(
+    outside: Dataset, main: Dataset, training: Sequence[Case], surveys: Mapping[Case, Survey]
+) -> list[str]:
+    scans = {surveys[case].voxel_hash for case in training}
+    # Names identify patients only within one naming scheme.
+    names = {case.patient for case in training} if outside.description == main.description else set()
+    return [
+        f"{case.folder}: the patient of case {case.id} is in the training data too, so a score would be "
+        "optimistic. Remove the case from one of the two, or rename it if this is another person."
+        for case in outside.labelled
+        if surveys[case].voxel_hash in scans or case.patient in names
+    ]

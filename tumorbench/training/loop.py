@@ -1,0 +1,122 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from tumorbench.engine.progress import progress
+from tumorbench.errors import InputError
+from tumorbench.inference.device import mixed_precision
+from tumorbench.training.checkpoint import load_state, save_state
+from tumorbench.training.sampler import Batch
+from tumorbench.training.settings import Training
+
+Sampler = Callable[[int], Batch]
+Outcome = tuple[torch.Tensor, torch.Tensor]  # the loss, and the counts behind Dice
+Epoch = dict[str, float | None]
+
+CHECKPOINT = "checkpoint.pt"
+CHECKPOINT_SECONDS = 60
+MAX_GRADIENT_NORM = 12
+
+
+@dataclass
+class Trainer:
+    network: nn.Module
+    optimizers: Sequence[torch.optim.Optimizer]
+    sampler: Sampler
+    validation_sampler: Sampler | None
+    loss: Callable[[Any, torch.Tensor], Outcome]
+    settings: Training
+    device: torch.device
+
+    def __post_init__(self) -> None:
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.device.type == "cuda")
+        self._parameters = list(self.network.parameters())
+
+    def step(self, number: int) -> Outcome:
+        """One update. Nothing here reads a value back from the device."""
+        loss, counts = self._evaluate(self.sampler(number))
+        self.scaler.scale(loss).backward()
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = optimizer.defaults["lr"] * self.settings.rate_factor(number)
+            self.scaler.step(optimizer)
+            optimizer.zero_grad()
+        self.scaler.update()
+        return loss.detach(), counts
+
+    def _evaluate(self, batch: Batch) -> Outcome:
+        images, target = batch
+        with mixed_precision(self.device):
+            output = self.network(images)
+        return self.loss(output, target)
+
+    @torch.no_grad()
+    def validate(self, batches: int) -> list[Outcome]:
+        """The same patches every time, so that the curve shows the network and not the draw."""
+        if self.validation_sampler is None:
+            return []
+        self.network.eval()
+        outcomes = [self._evaluate(self.validation_sampler(number)) for number in range(batches)]
+        self.network.train()
+        return outcomes
+
+    def train(self, folder: Path, label: str) -> list[Epoch]:
+        """Train to the end, from the checkpoint in `folder` if there is one. Returns the learning curve."""
+        settings, checkpoint = self.settings, folder / CHECKPOINT
+        curve = self._restore(checkpoint) if checkpoint.exists() else []
+        saved, note = time.monotonic(), ""
+        with progress(label, settings.steps, len(curve) * settings.epoch_steps) as advance:
+            for epoch in range(len(curve), settings.epochs):
+                outcomes = []
+                end = min((epoch + 1) * settings.epoch_steps, settings.steps)
+                for number in range(epoch * settings.epoch_steps, end):
+                    outcomes.append(self.step(number))
+                    advance(number + 1, note)
+                loss, dice = _summarise(outcomes)
+                validation_loss, validation_dice = _summarise(self.validate(settings.validation_batches))
+                if not all(math.isfinite(value) for value in (loss, validation_loss) if value is not None):
+                    checkpoint.unlink(missing_ok=True)
+                    raise InputError(
+                        f"{label}: the loss stopped being finite by step {end}, so training has stopped. "
+                        f"Lower the rate, for example with --set learning_rate={settings.learning_rate / 10:g}."
+                    )
+                curve.append(
+                    {"epoch": epoch + 1, "step": end, "loss": loss, "dice": dice}
+                    | {"validation_loss": validation_loss, "validation_dice": validation_dice}
+                )
+                note = f"loss {loss:.3f}, Dice {dice if validation_dice is None else validation_dice:.3f}"
+                if time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    save_state(checkpoint, {"curve": curve} | {name: p.state_dict() for name, p in self._parts()})
+                    saved = time.monotonic()
+        return curve
+
+    def _parts(self) -> Iterator[tuple[str, Any]]:
+        yield from (("network", self.network), ("scaler", self.scaler))
+        yield from ((f"optimizer {number}", optimizer) for number, optimizer in enumerate(self.optimizers))
+
+    def _restore(self, checkpoint: Path) -> list[Epoch]:
+        state = load_state(checkpoint)
+        for name, part in self._parts():
+            if state[name]:  # the loss scaler of a CPU has no state
+                part.load_state_dict(state[name])
+        return state["curve"]
+
+
+def _summarise(outcomes: Sequence[Outcome]) -> tuple[float | None, float | None]:
+    """The mean loss, and the Dice of the pooled patches averaged over the outputs that occur."""
+    if not outcomes:
+        return None, None
+    losses, counts = zip(*outcomes, strict=True)
+    overlap, sizes = torch.stack(counts).sum(dim=0)
+    return torch.stack(losses).mean().item(), (overlap / sizes).nanmean().nan_to_num(1).item()
