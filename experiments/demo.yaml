@@ -1,6 +1,6 @@
 # The context-channel study in miniature. Its sizes are fixed, so every run gives the same scores.
 title: "Demo: do tissue maps help a U-Net find tumours?"
-phantoms: {cases: 30, spacing: 4}
+phantoms: {cases: 30, spacing: 3, noise: 0.15}
 split: {test: 12, balance: grade, folds: 3}
 base:
   method: unet3d

@@ -31,9 +31,7 @@ def compare(first: str | Path, second: str | Path) -> pd.DataFrame:
     for path, table in zip(paths, tables, strict=True):
         paired = table.set_index(SCORE_KEYS).index.isin(pairs.set_index(SCORE_KEYS).index)
         if len(alone := table[~paired]):
-            say(
-                f"{path}: {len(alone)} scores have no partner and are left out, such as {', '.join(alone.iloc[0][SCORE_KEYS])}."
-            )
+            say(f"{path}: {len(alone)} scores have no partner and are left out, such as {alone['case'].iloc[0]}'s.")
     return compare_pairs(
         pairs.assign(patient=_patients(pairs["case"], paths)), list(dict.fromkeys(varying[0] + varying[1]))
     )

@@ -169,7 +169,8 @@ def main() -> None:
         _fail(str(error))
     except OSError as error:
         _fail(
-            f"{error.filename or 'a file'}: {error.strerror or error}. Check the path, its permissions and the free space."
+            f"{error.filename or 'a file'}: {error.strerror or error}. "
+            "Check the path, its permissions and the free space."
         )
 
 

@@ -54,13 +54,14 @@ def describe_plans(plans: dict[str, Any]) -> str:
     ]
     for name, plan in plans["configurations"].items():
         schemes = zip(plan["normalization_schemes"], plan["use_mask_for_norm"], strict=True)
+        normalisation = dict.fromkeys(scheme + " in the mask" * masked for scheme, masked in schemes)
         lines += [
             name,
             f"  spacing         {_sizes(plan['spacing'])} mm",
             f"  patch           {_sizes(plan['patch_size'])}",
             f"  batch           {plan['batch_size']}",
             f"  features        {', '.join(map(str, plan['architecture']['arch_kwargs']['features_per_stage']))}",
-            f"  normalisation   {', '.join(dict.fromkeys(scheme + ' in the mask' * masked for scheme, masked in schemes))}",
+            f"  normalisation   {', '.join(normalisation)}",
         ]
     return "\n".join(lines)
 

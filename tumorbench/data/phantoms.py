@@ -66,7 +66,7 @@ def make_phantom(settings: Phantoms, number: int) -> Phantom:
 
     grade = ("HGG", "LGG")[number % 2]
     centre = brain_axes * random.uniform(-0.38, 0.38, 3)
-    reach = radius(centre, random.uniform(22, 34, 3)) * (1 + 0.12 * smooth_field(24))
+    reach = radius(centre, random.uniform(18, 32, 3)) * (1 + 0.12 * smooth_field(24))
     labels = np.select([reach < 0.7, reach < 1], [NECROSIS, OEDEMA], 0).astype(np.uint8)
     if grade == "HGG":
         labels[(reach < 0.7) & (reach > random.uniform(0.3, 0.45))] = ENHANCING

@@ -45,7 +45,7 @@ class Store:
         stamps = {path: _stamp(path) for path in paths}
         new = [path for path, stamp in stamps.items() if stamp not in known]
         if new:
-            known |= zip((stamps[path] for path in new), map_threads(_hash_file, new), strict=True)
+            known.update(zip((stamps[path] for path in new), map_threads(_hash_file, new), strict=True))
             write_json(memory, known)
         return {path: known[stamp] for path, stamp in stamps.items()}
 

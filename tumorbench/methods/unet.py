@@ -71,7 +71,7 @@ class UNetRecipe(LearnedRecipe):
                 "learning rate": f"{training.learning_rate:g}" + (", with warm-up" if training.warmup else ""),
                 "weight decay": f"{training.weight_decay:g}",
                 "initial output bias": f"{training.output_bias:g}",
-                "foreground share": f"{training.foreground:g}",
+                "foreground share": f"{training.foreground:g}" + (", off centre" if training.jitter else ""),
                 "Dice loss": "pooled over the batch" if training.batch_dice else "per sample",
                 "deep supervision": "on" if training.deep_supervision else "off",
                 "augmentation": "on" if training.augment else "off",
@@ -101,6 +101,7 @@ class UNet(ImageMethod):
     warmup: float = Field(0, ge=0, le=1)
     output_bias: float = 0
     foreground: float = Field(0.33, ge=0, le=1)
+    jitter: float = Field(0, ge=0, lt=0.5)
     batch_dice: bool | None = None
     deep_supervision: bool = True
     augment: bool = True
@@ -167,5 +168,5 @@ class UNet(ImageMethod):
 
 
 _PASSED_TO_TRAINING = {
-    "steps", "optimizer", "weight_decay", "warmup", "output_bias", "foreground", "deep_supervision", "augment"
+    "steps", "optimizer", "weight_decay", "warmup", "output_bias", "foreground", "jitter", "deep_supervision", "augment"
 }  # fmt: skip

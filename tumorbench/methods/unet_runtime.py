@@ -22,7 +22,7 @@ from tumorbench.planning.training_case import TrainingCase
 from tumorbench.training.checkpoint import load_weights, save_weights
 from tumorbench.training.loop import CHECKPOINT, Trainer
 from tumorbench.training.loss import SegmentationLoss
-from tumorbench.training.optimizers import make_optimizers
+from tumorbench.training.optimizers import make_optimizer
 from tumorbench.training.sampler import PatchSampler
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def make_trainer(recipe: UNetRecipe, job: Fit) -> Trainer:
 
     return Trainer(
         network,
-        make_optimizers(list(network.parameters()), network.hidden_kernels(), settings),
+        make_optimizer(list(network.parameters()), network.hidden_kernels(), settings),
         sampler(job.training, settings.augment),
         sampler(job.validation, False) if job.validation else None,
         SegmentationLoss(scheme, settings.batch_dice, settings.deep_supervision, device),
@@ -93,7 +93,7 @@ def load_predictor(recipe: UNetRecipe, folds: Sequence[Path]) -> Predictor:
 def measure(recipe: UNetRecipe, job: Fit, shape: Sequence[int], seconds: float) -> tuple[float, float, float]:
     """Seconds for a training step, a validation batch, and a voxel of a tile of an image of `shape`."""
     trainer = make_trainer(recipe, job)
-    step = _time(trainer.step, 0.8 * seconds)
+    step = _time(lambda call: trainer.step(call % recipe.training.steps), 0.8 * seconds)
     if step > seconds:  # too slow to be worth timing the rest; a forward pass is about a third of a step
         return step, step / 3, step / 3 / (recipe.training.batch * float(np.prod(recipe.training.patch)))
     validation = _time(lambda _: trainer.validate(1), 0.05 * seconds)

@@ -10,7 +10,7 @@ from torch import nn
 from tumorbench.planning.architecture import Architecture
 
 _CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
-_NORMS = {
+_NORMS: dict[str, dict[int, type[nn.Module]]] = {
     "instance": {2: nn.InstanceNorm2d, 3: nn.InstanceNorm3d},
     "batch": {2: nn.BatchNorm2d, 3: nn.BatchNorm3d},
 }

@@ -38,7 +38,7 @@ def survey_case(
     intensities_of: Sequence[str] = (),
 ) -> Survey:
     """`context` are channels from further files, which are only checked."""
-    problems = []
+    problems: list[str] = []
     scan: Scan | None = None
     labels = None
     try:

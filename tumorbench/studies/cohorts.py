@@ -18,6 +18,7 @@ from tumorbench.planning.fingerprint import Fingerprint, take_fingerprint
 from tumorbench.planning.survey import Survey
 from tumorbench.priors.channels import Channel, scans_needed
 from tumorbench.priors.tissues import require_fsl
+from tumorbench.settings import suggest
 from tumorbench.studies.cache import CaseCache
 from tumorbench.studies.study import NAME, Study
 
@@ -82,6 +83,9 @@ def open_study_data(
         if dataset.ignored:
             say(f"{dataset.root}: {len(dataset.ignored)} images belong to no case, such as {dataset.ignored[0].name}.")
     problems += [problem for survey in surveys.values() for problem in survey.problems]
+    metadata = sorted({name for case in main.cases for name in case.metadata} | {"grade"})
+    named = [*study.file.compare.by, *filter(None, [study.file.split.stratify])]
+    problems += [f"{study.source}: no case has a '{n}'. {suggest(n, metadata)}" for n in named if n not in metadata]
     if not main.labelled:
         problems.append(f"{main.root}: no case has reference labels. Give the training data.")
     refuse(problems)

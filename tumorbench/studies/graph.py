@@ -54,7 +54,7 @@ class Graph:
     def __post_init__(self) -> None:
         self._tissue_steps: dict[Tissues, Step] = {}
         if (settings := compared_tissues(self.study, self.recipes)) is not None:
-            parents = {each.input: self._tissues(each) for each in both_inputs(settings)}
+            parents = {str(each.input): self._tissues(each) for each in both_inputs(settings)}
             names = [case.id for cohort in self.data.cohorts.values() for case in cohort.cases]
             self.agreement = _step(
                 "agreement", {"cases": names}, parents, "compare tissue maps", tissues=settings.plain()

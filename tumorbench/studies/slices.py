@@ -29,7 +29,7 @@ def save_slices(graph: Graph, results: Results, path: Path) -> None:
 def _view(scan: Scan, channel: str, labels: np.ndarray) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The axial slice with the most labelled voxels, cropped to the head."""
     level = int(np.count_nonzero(labels, axis=(1, 2)).argmax()) if labels.any() else len(labels) // 2
-    view = (level, *bounding_box(scan.images[channel].any(axis=0)))
+    view: tuple[Any, ...] = (level, *bounding_box(np.count_nonzero(scan.images[channel], axis=0) > 0))
     aspect = scan.grid.spacing[1] / scan.grid.spacing[2]
     return view, {"case": scan.id, "channel": channel, "aspect": aspect, "image": scan.images[channel][view]}
 

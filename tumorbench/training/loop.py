@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ MAX_GRADIENT_NORM = 12
 @dataclass
 class Trainer:
     network: nn.Module
-    optimizers: Sequence[torch.optim.Optimizer]
+    optimizer: torch.optim.Optimizer
     sampler: Sampler
     validation_sampler: Sampler | None
     loss: Callable[[Any, torch.Tensor], Outcome]
@@ -44,14 +44,12 @@ class Trainer:
         """One update. Nothing here reads a value back from the device."""
         loss, counts = self._evaluate(self.sampler(number))
         self.scaler.scale(loss).backward()
-        for optimizer in self.optimizers:
-            self.scaler.unscale_(optimizer)
+        self.scaler.unscale_(self.optimizer)
         nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = optimizer.defaults["lr"] * self.settings.rate_factor(number)
-            self.scaler.step(optimizer)
-            optimizer.zero_grad()
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.settings.learning_rate * self.settings.rate_factor(number)
+        self.scaler.step(self.optimizer)
+        self.optimizer.zero_grad()
         self.scaler.update()
         return loss.detach(), counts
 
@@ -101,9 +99,8 @@ class Trainer:
                     saved = time.monotonic()
         return curve
 
-    def _parts(self) -> Iterator[tuple[str, Any]]:
-        yield from (("network", self.network), ("scaler", self.scaler))
-        yield from ((f"optimizer {number}", optimizer) for number, optimizer in enumerate(self.optimizers))
+    def _parts(self) -> list[tuple[str, Any]]:
+        return [("network", self.network), ("optimizer", self.optimizer), ("scaler", self.scaler)]
 
     def _restore(self, checkpoint: Path) -> list[Epoch]:
         state = load_state(checkpoint)

@@ -1,4 +1,4 @@
-"""The optimizers. All step without reading anything back from the device."""
+"""The optimizers. All are fused, so that loss scaling skips an overflowed step without the host waiting."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,45 +8,53 @@ from torch import nn
 
 from tumorbench.training.settings import Training
 
+BETAS = (0.9, 0.99)
 
-def make_optimizers(
+
+def make_optimizer(
     parameters: Sequence[nn.Parameter], hidden_kernels: Sequence[nn.Parameter], settings: Training
-) -> list[torch.optim.Optimizer]:
+) -> torch.optim.Optimizer:
     rate, decay = settings.learning_rate, settings.weight_decay
     if settings.optimizer == "sgd":
-        return [torch.optim.SGD(parameters, rate, momentum=0.99, nesterov=True, weight_decay=decay, fused=True)]
-    kernels = set(hidden_kernels) if settings.optimizer == "muon" else set()
-    rest = [parameter for parameter in parameters if parameter not in kernels]
-    adam = torch.optim.AdamW(rest, rate, betas=(0.9, 0.99), weight_decay=decay, fused=True)
-    return [adam, Muon(hidden_kernels, 2 * rate, decay)] if kernels else [adam]
+        return torch.optim.SGD(parameters, rate, momentum=0.99, nesterov=True, weight_decay=decay, fused=True)
+    if settings.optimizer == "adam":
+        return torch.optim.AdamW(parameters, rate, BETAS, weight_decay=decay, fused=True)
+    return Muon(parameters, hidden_kernels, rate, decay)
 
 
-class Muon(torch.optim.Optimizer):
-    """Nesterov momentum with each kernel's update orthogonalised (Jordan et al. 2024).
+class Muon(torch.optim.AdamW):
+    """Orthogonalised Nesterov momentum for the hidden kernels (Jordan et al. 2024), and Adam for the rest.
 
     Torch's own Muon takes only matrices, computes in bfloat16, and is absent from torch 2.8.
     """
 
-    _step_supports_amp_scaling = True  # the loss scaler hands over `found_inf` instead of waiting to read it
     MOMENTUM = 0.9
+    KERNEL_RATE = 2  # relative to Adam's
 
-    def __init__(self, kernels: Sequence[nn.Parameter], rate: float, decay: float) -> None:
-        super().__init__(kernels, {"lr": rate, "weight_decay": decay})
+    def __init__(
+        self, parameters: Sequence[nn.Parameter], kernels: Sequence[nn.Parameter], rate: float, decay: float
+    ) -> None:
+        super().__init__(parameters, rate, BETAS, weight_decay=decay, fused=True)
+        self.kernels = kernels
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        overflow = getattr(self, "found_inf", None)
+    def step(self, closure: Any = None) -> None:
+        overflow = getattr(self, "found_inf", None)  # set by the loss scaler
         (group,) = self.param_groups
-        for kernel in group["params"]:
-            if "momentum" not in self.state[kernel]:
-                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+        for kernel in self.kernels:
+            if not self.state[kernel]:
+                # Adam expects a step count in every state that it loads.
+                self.state[kernel] = {"momentum": torch.zeros_like(kernel), "step": torch.zeros(())}
             momentum, gradient = self.state[kernel]["momentum"], kernel.grad
-            if overflow is not None:  # an overflowed step leaves the momentum as it is, and moves nothing
+            assert gradient is not None
+            if overflow is not None:
                 gradient = torch.where(overflow > 0, momentum, gradient)
             momentum.lerp_(gradient, 1 - self.MOMENTUM)
             update = _orthogonalised(gradient.lerp(momentum, self.MOMENTUM).flatten(1)).reshape(kernel.shape)
             update = update.add(kernel, alpha=group["weight_decay"])
-            kernel.sub_(update if overflow is None else update * (overflow == 0), alpha=group["lr"])
+            kernel.sub_(update if overflow is None else update * (overflow == 0), alpha=self.KERNEL_RATE * group["lr"])
+            kernel.grad = None  # so that Adam passes it by
+        super().step()
 
 
 def _orthogonalised(matrix: torch.Tensor) -> torch.Tensor:

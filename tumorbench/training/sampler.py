@@ -58,7 +58,8 @@ class PatchSampler:
         lowest = np.minimum(spare // 2, 0)  # an image smaller than the patch sits in its middle
         if len(locations) and streams.slot >= round(self.settings.batch * (1 - self.settings.foreground)):
             voxel = np.unravel_index(locations[tuple(random.integers(locations.shape))], classes.shape)
-            corner = np.maximum(np.array(voxel) - patch // 2, lowest)
+            reach = (patch * self.settings.jitter).astype(int)
+            corner = np.maximum(voxel - patch // 2 + random.integers(-reach, reach + 1), lowest)
         else:
             corner = random.integers(lowest, np.where(spare < 0, lowest, spare) + 1)
 

@@ -20,6 +20,7 @@ class Training(Settings):
     warmup: float  # the share of the steps over which the rate rises
     output_bias: float  # the logit that every foreground output starts at
     foreground: float  # the share of each batch that is centred on a labelled voxel
+    jitter: float  # how far that voxel may lie from the centre, as a share of the edge
     batch_dice: bool
     deep_supervision: bool
     augment: bool

@@ -1,0 +1,72 @@
+"""Settings and helpers that several test files share."""
+
+import nibabel
+import numpy as np
+
+from tumorbench.data.description import load_description
+from tumorbench.planning.fingerprint import Fingerprint
+
+BRATS = load_description("brats").scheme()
+CHANNELS = ("t1", "t1ce", "t2", "flair")
+
+TINY = {
+    "patch": 16,
+    "batch": 4,
+    "width": 8,
+    "stages": 2,
+    "lean": True,
+    "norm": "batch",
+    "tiles": "whole",
+    "flips": 2,
+    "steps": 60,
+    "optimizer": "muon",
+    "learning_rate": 0.02,
+    "output_bias": -3,
+    "foreground": 0.5,
+    "batch_dice": True,
+}
+RULES = {"WT": {"channel": "flair", "above": 1.0}, "ET": {"channel": "t1ce", "above": 2.0}}
+STUDY = {
+    "split": {"test": 4, "balance": "grade", "folds": 2},
+    "base": TINY,
+    "arms": {
+        "BLM": {},
+        "CIP": {"context": "tissue-probabilities"},
+        "slices": {"method": "unet2d", "patch": 32},
+        "bright": {"method": "threshold", "rules": RULES},
+        "both": {"method": "ensemble", "members": ["CIP", "bright"], "weights": [3, 1]},
+    },
+    "compare": {"by": ["grade"]},
+    "tissue_agreement": True,
+}
+
+
+def settings(values):
+    return [f"{key}={value}" for key, value in values.items()]
+
+
+def fingerprint(spacing=(5, 5, 5), shape=(25, 32, 26), cases=10):
+    return Fingerprint(CHANNELS, 4, np.tile(spacing, (cases, 1)) * 1.0, np.tile(shape, (cases, 1)), 0.5, {})
+
+
+def save(path, array, affine=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(array, np.eye(4) if affine is None else affine), path)
+    return path
+
+
+def load(path):
+    return np.asarray(nibabel.load(path).dataobj)
+
+
+def edit(path, change):
+    image = nibabel.load(path)
+    save(path, change(np.asarray(image.dataobj).copy()), image.affine)
+
+
+def dice(first, second):
+    return 2 * (first & second).sum() / (first.sum() + second.sum())
+
+
+def snapshot(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}

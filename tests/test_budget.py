@@ -1,0 +1,93 @@
+"""Budgets, on a pretend machine whose speed is known. Real wall times are in docs/performance.md."""
+
+import json
+import math
+import shutil
+
+import pytest
+import yaml
+from support import fingerprint
+
+import tumorbench
+from tumorbench.api import running
+from tumorbench.methods import unet_runtime
+from tumorbench.planning.ladder import LADDER
+from tumorbench.studies.budget import BudgetPlanner, parse_budget
+
+
+def pretend(monkeypatch, seconds_per_element):
+    def measure(recipe, job, shape, seconds):
+        size = recipe.architecture.feature_map_size(recipe.training.patch, 3) * seconds_per_element
+        return (
+            size * recipe.training.batch,
+            size * recipe.training.batch / 3,
+            size / 3 / math.prod(recipe.training.patch),
+        )
+
+    monkeypatch.setattr(unet_runtime, "measure", measure)
+
+
+@pytest.fixture
+def choose(phantoms, tmp_path, monkeypatch):
+    pretend(monkeypatch, 5e-8)
+
+    def plan(budget, arms=None, base=None, settings=()):
+        content = {"split": {"test": 2, "folds": 2}, "base": base or {}, "arms": arms or {"a": {}}}
+        (tmp_path / "s.yaml").write_text(yaml.safe_dump(content))
+        run = running._open(tmp_path / "s.yaml", phantoms, None, tmp_path / "out", None, settings, budget, None)
+        choices = BudgetPlanner(run.estimator, run.budget, run.began).choose()
+        return choices, run.estimator.cost(run._graph({"choices": choices}).recipes).total
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90s", 90), ("30m", 1800), ("1h30m", 5400), ("1.5 H", 5400), ("2d", 172800)]
+)
+def test_budgets_are_read(text, seconds):
+    assert parse_budget(text) == seconds
+
+
+def test_more_time_buys_more_network_up_to_full_size(choose):
+    widths = []
+    for budget in ("3m", "2h", "8h", "2d"):
+        choices, seconds = choose(budget)
+        assert 0.9 < seconds / parse_budget(budget) < 1
+        widths.append(choices["a"].get("width", "full"))
+    assert (widths[0], widths[-1]) == (16, "full")
+    assert choose("99d")[0] == {"a": {"flips": 8, "steps": 250_000}}
+
+
+def test_all_arms_get_the_same(choose):
+    choices, _ = choose("5m", {"a": {}, "b": {"context": "tissue-masks"}})
+    assert choices["a"] == choices["b"]
+
+
+def test_a_budget_scales_sizes_and_fills_only_what_is_open(choose):
+    choices, _ = choose("5m", base={"steps": 9999, "width": 48, "optimizer": "adam"})
+    assert choices["a"]["steps"] < 9999
+    assert choices["a"]["width"] == 16
+    assert "optimizer" not in choices["a"]
+
+
+def test_a_budget_leaves_what_is_set_or_differs_between_arms(choose):
+    choices, _ = choose("20m", {"a": {}, "b": {"width": 8, "norm": "batch"}}, settings=["patch=16", "steps=100"])
+    assert not {"width", "norm", "patch", "steps"} & (choices["a"].keys() | choices["b"].keys())
+
+
+def test_the_smallest_rung_coarsens_brats_but_not_small_volumes():
+    assert LADDER[0].size_settings(fingerprint((1, 1, 1), (138, 169, 138)), 3)["spacing"] == [2, 2, 2]
+    assert LADDER[0].size_settings(fingerprint((1, 1, 1), (36, 50, 35)), 3)["spacing"] == [1, 1, 1]
+
+
+def test_a_budget_is_resolved_once(phantoms, tmp_path, monkeypatch):
+    def run():
+        tumorbench.run("baseline", phantoms, out=tmp_path, settings=["split.folds=1"], budget="10m")
+        return json.loads((tmp_path / "run.json").read_text())["budget"]["choices"]
+
+    pretend(monkeypatch, 4e-6)
+    first = run()
+    pretend(monkeypatch, 3e-6)
+    assert run() == first
+    shutil.rmtree(tmp_path / ".store")
+    assert run() == first

@@ -1,0 +1,113 @@
+"""The contract that every method keeps, tested on the stored models of a finished study."""
+
+import json
+import shutil
+
+import nibabel
+import numpy as np
+import pytest
+from support import BRATS, STUDY, dice, edit, load
+
+import tumorbench
+from tumorbench.data.discovery import open_dataset
+from tumorbench.errors import InputError
+from tumorbench.methods.model import Model
+from tumorbench.methods.registry import METHODS
+
+every_arm = pytest.mark.parametrize("arm", STUDY["arms"])
+
+
+@pytest.fixture
+def new_case(finished, tmp_path):
+    return shutil.copytree(finished.new / "HGG" / "Phantom_1_000", tmp_path / "Phantom_1_000")
+
+
+def test_the_study_covers_every_method(finished):
+    assert {Model.open(folder).recipe.method for folder in (finished.out / "models").iterdir()} == set(METHODS)
+
+
+@every_arm
+def test_confidence_is_bounded_and_finds_the_tumour(finished, phantoms, arm):
+    held_out = json.loads((finished.out / "run.json").read_text())["splits"]["test"][0]
+    (case,) = [case for case in open_dataset(phantoms).cases if case.id == held_out]
+    prediction = Model.open(finished.out / "models" / arm).predict(case)
+    confidence = prediction.whole_confidence()
+    assert confidence.shape == (3, *prediction.grid.shape)
+    assert 0 <= confidence.min() < confidence.max() <= 1
+    assert dice(prediction.labels().array > 0, case.read_reference(BRATS).array > 0) > 0.5
+
+
+@every_arm
+def test_a_copied_model_repeats_the_studys_prediction_from_the_scans_alone(finished, new_case, tmp_path, arm):
+    model = shutil.copytree(finished.out / "models" / arm, tmp_path / "model")
+    (written,) = tumorbench.predict(model, new_case, tmp_path / "out")
+    assert written.name == "Phantom_1_000.nii.gz"
+    assert np.array_equal(load(written), load(finished.out / "predictions" / arm / "site" / written.name))
+    assert set(np.unique(load(written))) <= {0, 1, 2, 4}
+    assert np.array_equal(nibabel.load(written).affine, nibabel.load(next(new_case.iterdir())).affine)
+
+
+@every_arm
+def test_a_model_names_no_patient_and_no_path(finished, arm):
+    content = b"".join(path.read_bytes() for path in (finished.out / "models" / arm).rglob("*") if path.is_file())
+    assert b"Phantom_0_" not in content
+    assert str(finished.options["data"]).encode() not in content
+
+
+@every_arm
+def test_the_prediction_is_the_same_however_the_files_are_oriented(finished, new_case, tmp_path, arm):
+    for path, order in zip(sorted(new_case.iterdir()), ([2, 0, 1], [1, 0, 2], [0, 1, 2], [2, 1, 0]), strict=True):
+        nibabel.save(nibabel.load(path).as_reoriented(np.column_stack([order, [1, -1, -1]])), path)
+    (written,) = tumorbench.predict(finished.out / "models" / arm, new_case, tmp_path / "out")
+    paths = written, finished.out / "predictions" / arm / "site" / written.name
+    assert np.array_equal(*(nibabel.as_closest_canonical(nibabel.load(path)).dataobj for path in paths))
+    assert load(written).shape == load(new_case / "Phantom_1_000_t1.nii.gz").shape
+
+
+@every_arm
+def test_a_missing_scan_is_named(finished, new_case, tmp_path, arm):
+    (new_case / "Phantom_1_000_flair.nii.gz").unlink()
+    with pytest.raises(InputError, match="Phantom_1_000 has no flair"):
+        tumorbench.predict(finished.out / "models" / arm, new_case, tmp_path / "out")
+
+
+def test_an_ensemble_is_the_weighted_mean_of_its_members(finished):
+    case = open_dataset(finished.new).cases[0]
+    maps = {arm: Model.open(finished.out / "models" / arm).predict(case).whole_confidence() for arm in STUDY["arms"]}
+    assert np.allclose(maps["both"], 0.75 * maps["CIP"] + 0.25 * maps["bright"], atol=1e-6)
+
+
+def test_finer_voxels_other_units_and_stray_nans_give_much_the_same_mask(finished, new_case, tmp_path):
+    for path in new_case.iterdir():
+        image = nibabel.load(path)
+        fine = np.kron(image.dataobj, np.full((2, 2, 2), 1000, np.float32))
+        fine[30, 30, 30], fine[0, 0, 0] = np.nan, np.inf
+        nibabel.save(nibabel.Nifti1Image(fine, image.affine @ np.diag([0.5, 0.5, 0.5, 1])), path)
+    (written,) = tumorbench.predict(finished.out / "models/BLM", new_case, tmp_path / "out")
+    coarse = load(finished.out / "predictions/BLM/site" / written.name)
+    assert dice(load(written) > 0, np.kron(coarse, np.ones((2, 2, 2))) > 0) > 0.85
+
+
+def test_exact_prediction_and_probabilities(finished, new_case, tmp_path, cli):
+    result = cli(
+        "predict", finished.out / "models/BLM", new_case, "--out", tmp_path / "p", "--exact", "--probabilities"
+    )
+    labels = load(tmp_path / "p/Phantom_1_000.nii.gz")
+    assert result.code == 0
+    assert np.array_equal(load(tmp_path / "p/probabilities/Phantom_1_000_ET.nii.gz") > 0.5, labels == 4)
+    assert 0.8 < dice(labels > 0, load(finished.out / "predictions/BLM/site/Phantom_1_000.nii.gz") > 0) < 1
+
+
+def test_one_bad_case_does_not_stop_the_others(finished, tmp_path):
+    data = shutil.copytree(finished.new, tmp_path / "data")
+    edit(data / "HGG/Phantom_1_000/Phantom_1_000_t2.nii.gz", np.zeros_like)
+    with pytest.raises(InputError, match="Phantom_1_000_t2"):
+        tumorbench.predict(finished.out / "models/BLM", data, tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["Phantom_1_001.nii.gz"]
+
+
+def test_damaged_weights_are_refused(finished, new_case, tmp_path):
+    model = shutil.copytree(finished.out / "models/BLM", tmp_path / "model")
+    (model / "fold_1/weights.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match=r"fold_1/weights\.safetensors: missing or damaged"):
+        tumorbench.predict(model, new_case, tmp_path / "out")

@@ -1,0 +1,48 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+
+from tumorbench.inference.tiler import predict_logits
+from tumorbench.inference.tiling import Tiling
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(("shape", "patch"), [((13, 21, 9), (8, 12, 12)), ((5, 21, 17), (1, 12, 8))])
+def test_the_sliding_window_equals_nnunets(shape, patch):
+    torch.manual_seed(0)
+    planar = patch[0] == 1
+    layers = (torch.nn.Conv2d(2, 3, 3, padding=1), torch.nn.InstanceNorm2d(3))
+    network = torch.nn.Sequential(
+        *(layers if planar else (torch.nn.Conv3d(2, 3, 3, padding=1), torch.nn.InstanceNorm3d(3)))
+    )
+    image = torch.randn(2, *shape)
+    peer = nnUNetPredictor(device=CPU, perform_everything_on_device=False, allow_tqdm=False)
+    peer.network, peer.allowed_mirroring_axes = network, (0, 1) if planar else (0, 1, 2)
+    peer.configuration_manager = SimpleNamespace(patch_size=patch[planar:])
+    peer.label_manager = SimpleNamespace(num_segmentation_heads=3)
+    expected = peer.predict_sliding_window_return_logits(image).float().numpy()
+    forward = (lambda tiles: network(tiles[:, :, 0])[:, :, None]) if planar else network
+    ours = predict_logits([forward], image.numpy(), Tiling(patch=patch), CPU)
+    # nnU-Net weighs and sums in half precision, which leaves few digits at a tile's corners.
+    assert np.abs(ours - expected)[:, 1:-1, 1:-1].max() < 0.01
+
+
+@pytest.mark.parametrize("whole", [None, (4, 4, 2)])
+def test_a_pointwise_network_gives_its_own_values_at_any_shape(whole):
+    random = np.random.default_rng(0)
+    for flips in (1, 2, 4, 8):
+        image = random.normal(size=(1, *random.integers(1, 20, 3))).astype(np.float32)
+        tiling = Tiling(patch=(8, 4, 6), flips=flips, whole_in_multiples_of=whole)
+        logits = predict_logits([lambda x: 3e4 * x, lambda x: 1e4 * x], image, tiling, CPU)
+        assert np.allclose(logits, 2e4 * image, rtol=1e-4)
+
+
+def test_a_whole_image_past_the_largest_tile_is_still_covered():
+    image = np.random.default_rng(0).normal(size=(1, 3, 450, 5)).astype(np.float32)
+    tiling = Tiling(patch=(8, 8, 8), flips=1, whole_in_multiples_of=(4, 4, 4))
+    assert tiling.tile(image.shape[1:]) == (4, 192, 8)
+    assert np.allclose(predict_logits([lambda x: x], image, tiling, CPU), image, rtol=1e-4)

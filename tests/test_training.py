@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+import torch
+from nnunetv2.training.loss.compound_losses import DC_and_BCE_loss, DC_and_CE_loss
+from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
+from nnunetv2.training.loss.dice import MemoryEfficientSoftDiceLoss
+from nnunetv2.training.lr_scheduler.polylr import PolyLRScheduler
+from support import BRATS, TINY, fingerprint
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tumorbench.data.discovery import open_dataset
+from tumorbench.data.labels import LabelScheme
+from tumorbench.engine.store import Store
+from tumorbench.errors import InputError
+from tumorbench.methods.contract import Fit
+from tumorbench.methods.registry import parse_method
+from tumorbench.methods.unet_runtime import make_trainer
+from tumorbench.networks.unet import UNet
+from tumorbench.studies.cache import CaseCache
+from tumorbench.training import loop
+from tumorbench.training.loss import SegmentationLoss
+from tumorbench.training.optimizers import Muon
+
+CPU = torch.device("cpu")
+OPTIMIZERS = ["sgd", "adam", "muon"]
+
+
+@pytest.fixture(scope="module")
+def trainer(phantoms, tmp_path_factory):
+    cache, cases = CaseCache(Store(tmp_path_factory.mktemp("store"))), open_dataset(phantoms).cases[:3]
+    cache.hash_files(cases, [])
+
+    def make(**changes):
+        recipe = parse_method(TINY | {"steps": 15} | changes, "test").resolve(fingerprint(), BRATS)
+        prepared = [cache.training_case(case, recipe) for case in cases]
+        return make_trainer(recipe, Fit(prepared[:2], prepared[2:], 0, 0, ""))
+
+    return make
+
+
+@pytest.mark.parametrize("batch_dice", [False, True])
+@pytest.mark.parametrize("scheme", [BRATS, LabelScheme.of_labels({1: "a", 2: "b", 3: "c"})])
+def test_loss_and_gradients_equal_nnunets(scheme, batch_dice):
+    torch.manual_seed(0)
+    classes = torch.randint(4, (2, 16, 16, 16), dtype=torch.int8)
+    classes[1][classes[1] == 3] = 0
+    scales = [torch.randn(2, len(scheme.outputs), n, n, n, requires_grad=True) for n in (16, 8, 4, 2)]
+    options = {"batch_dice": batch_dice, "do_bg": scheme.nested, "smooth": 1e-5, "ddp": False}
+    if scheme.nested:
+        target = torch.stack([classes > 0, (classes == 1) | (classes == 3), classes == 3], 1)
+        peer = DC_and_BCE_loss({}, options, dice_class=MemoryEfficientSoftDiceLoss)
+    else:
+        target, peer = classes[:, None], DC_and_CE_loss(options, {}, dice_class=MemoryEfficientSoftDiceLoss)
+    targets = [torch.nn.functional.interpolate(target.float(), s.shape[2:], mode="nearest-exact") for s in scales]
+    expected = DeepSupervisionWrapper(peer, [4 / 7, 2 / 7, 1 / 7, 0])(scales, targets)
+    ours, _ = SegmentationLoss(scheme, batch_dice, True, CPU)(scales, classes)
+    torch.testing.assert_close(ours, expected)
+    gradients = [torch.autograd.grad(loss, scales[:3]) for loss in (ours, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-9, rtol=1e-4)
+
+
+def test_half_precision_logits_do_not_overflow_the_dice_sum():
+    logits, classes = torch.full((1, 3, 48, 48, 48), 20.0).half(), torch.full((1, 48, 48, 48), 3, dtype=torch.int8)
+    assert SegmentationLoss(BRATS, True, False, CPU)([logits], classes)[0] == pytest.approx(-1, abs=1e-4)
+
+
+def test_the_full_size_recipe_has_nnunets_network_and_schedule():
+    recipe = parse_method({}, "test").resolve(fingerprint((1, 1, 1), (138, 169, 138), 484), BRATS)
+    with torch.device("meta"):
+        assert sum(weight.numel() for weight in UNet(recipe.architecture, 4, 4).parameters()) == 31_199_796
+    optimizer = torch.optim.SGD([torch.zeros(1)], 0.01)
+    peer = PolyLRScheduler(optimizer, 0.01, 1000)
+    for epoch in (0, 1, 500, 999):
+        peer.step(epoch)
+        ours = recipe.training.learning_rate * recipe.training.rate_factor(250 * epoch + 100)
+        assert ours == pytest.approx(optimizer.param_groups[0]["lr"])
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_resumed_run_equals_an_unbroken_one(trainer, tmp_path, monkeypatch, optimizer):
+    unbroken = trainer(optimizer=optimizer)
+    curve = unbroken.train(tmp_path, "")
+    assert curve[-1]["loss"] < curve[0]["loss"]
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    broken, resumed, asked = trainer(optimizer=optimizer), trainer(optimizer=optimizer), []
+    sample = broken.sampler
+    broken.sampler = lambda step: sample(step) if step < 8 else 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        broken.train(tmp_path, "")
+    resumed.sampler = lambda step: asked.append(step) or sample(step)
+    assert resumed.train(tmp_path, "") == curve
+    assert asked[0] == 5
+    torch.testing.assert_close(resumed.network.state_dict(), unbroken.network.state_dict(), atol=0, rtol=0)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(trainer, tmp_path):
+    with pytest.raises(InputError, match=r"stopped being finite.*learning_rate"):
+        trainer(optimizer="adam", learning_rate=1e30).train(tmp_path, "fold 0")
+
+
+class Readbacks(TorchDispatchMode):
+    """Records the operations that would make the host wait for a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if any(name in str(function) for name in ("_local_scalar_dense", "nonzero", "masked_select", "unique")):
+            self.found.append(function)
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_step_with_loss_scaling_reads_nothing_back(trainer, optimizer):
+    scaled = trainer(optimizer=optimizer)
+    scaled.scaler = torch.amp.GradScaler("cpu")
+    with Readbacks() as readbacks:
+        for step in range(12):
+            loss, _ = scaled.step(step)
+        assert readbacks.found == []
+        loss.item()
+    assert len(readbacks.found) == 1
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_an_overflowed_step_changes_no_weight(trainer, optimizer):
+    scaled = trainer(optimizer=optimizer)
+    scaled.scaler = torch.amp.GradScaler("cpu")
+    scaled.step(0)
+    before = [weight.clone() for weight in scaled.network.parameters()]
+    hook = next(scaled.network.parameters()).register_hook(lambda gradient: gradient * torch.inf)
+    scaled.step(1)
+    assert all(map(torch.equal, before, scaled.network.parameters()))
+    hook.remove()
+    scaled.step(2)
+    assert all(weight.isfinite().all() for weight in scaled.network.parameters())
+    assert not torch.equal(before[0], next(scaled.network.parameters()))
+
+
+@pytest.mark.parametrize("shape", [(8, 4, 3, 3, 3), (16, 2, 2, 2)])
+def test_muon_moves_along_the_orthogonal_factor_of_the_gradient(shape):
+    torch.manual_seed(0)
+    kernel = torch.nn.Parameter(torch.zeros(shape))
+    kernel.grad = torch.randn(shape)
+    left, _, right = np.linalg.svd(kernel.grad.flatten(1).numpy(), full_matrices=False)
+    Muon([kernel], [kernel], 1 / Muon.KERNEL_RATE, 0).step()
+    assert np.allclose(left.T @ -kernel.detach().flatten(1).numpy() @ right.T, np.eye(8), atol=0.33)
