@@ -5,9 +5,9 @@ NAME ?= demo
 BIN := $(VENV)/bin
 
 # Values reach the shell as variables, so a path with spaces or quotes stays one word.
-export NAME DATA BUDGET OUT SET
+export NAME DATA BUDGET OUT SET ROWS
 
-.PHONY: experiment tables setup test lint
+.PHONY: experiment tables setup test lint bench
 
 experiment: $(VENV)/.installed
 	@set -f; set --; for setting in $$SET; do set -- "$$@" --set "$$setting"; done; \
@@ -27,7 +27,13 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(VENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[dev]"
+# The peers hold NumPy and SciPy back, so they get an environment of their own.
+bench: $(VENV)-bench/.installed
+	$(VENV)-bench/bin/python -m benchmarks $${DATA:+--data "$$DATA"} $$ROWS
+
+$(VENV)/.installed: EXTRA := dev
+$(VENV)-bench/.installed: EXTRA := bench
+$(VENV)/.installed $(VENV)-bench/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[$(EXTRA)]"
 	@touch $@

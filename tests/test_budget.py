@@ -34,7 +34,7 @@ def choose(phantoms, tmp_path, monkeypatch):
     def plan(budget, arms=None, base=None, settings=()):
         content = {"split": {"test": 2, "folds": 2}, "base": base or {}, "arms": arms or {"a": {}}}
         (tmp_path / "s.yaml").write_text(yaml.safe_dump(content))
-        run = running._open(tmp_path / "s.yaml", phantoms, None, tmp_path / "out", None, settings, budget, None)
+        run = running.open_run(tmp_path / "s.yaml", phantoms, out=tmp_path / "out", settings=settings, budget=budget)
         choices = BudgetPlanner(run.estimator, run.budget, run.began).choose()
         return choices, run.estimator.cost(run._graph({"choices": choices}).recipes).total
 

@@ -1,9 +1,10 @@
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+from nnunetv2.inference import predict_from_raw_data as stock
 
 from tumorbench.inference.tiler import predict_logits
 from tumorbench.inference.tiling import Tiling
@@ -12,7 +13,10 @@ CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize(("shape", "patch"), [((13, 21, 9), (8, 12, 12)), ((5, 21, 17), (1, 12, 8))])
-def test_the_sliding_window_equals_nnunets(shape, patch):
+def test_the_sliding_window_equals_nnunets(shape, patch, monkeypatch):
+    # nnU-Net weighs and sums in half precision, which leaves few digits at a tile's corners.
+    monkeypatch.setattr(torch, "half", torch.float32)
+    monkeypatch.setattr(stock, "compute_gaussian", partial(stock.compute_gaussian, dtype=torch.float32))
     torch.manual_seed(0)
     planar = patch[0] == 1
     layers = (torch.nn.Conv2d(2, 3, 3, padding=1), torch.nn.InstanceNorm2d(3))
@@ -20,15 +24,14 @@ def test_the_sliding_window_equals_nnunets(shape, patch):
         *(layers if planar else (torch.nn.Conv3d(2, 3, 3, padding=1), torch.nn.InstanceNorm3d(3)))
     )
     image = torch.randn(2, *shape)
-    peer = nnUNetPredictor(device=CPU, perform_everything_on_device=False, allow_tqdm=False)
+    peer = stock.nnUNetPredictor(device=CPU, perform_everything_on_device=False, allow_tqdm=False)
     peer.network, peer.allowed_mirroring_axes = network, (0, 1) if planar else (0, 1, 2)
     peer.configuration_manager = SimpleNamespace(patch_size=patch[planar:])
     peer.label_manager = SimpleNamespace(num_segmentation_heads=3)
     expected = peer.predict_sliding_window_return_logits(image).float().numpy()
     forward = (lambda tiles: network(tiles[:, :, 0])[:, :, None]) if planar else network
     ours = predict_logits([forward], image.numpy(), Tiling(patch=patch), CPU)
-    # nnU-Net weighs and sums in half precision, which leaves few digits at a tile's corners.
-    assert np.abs(ours - expected)[:, 1:-1, 1:-1].max() < 0.01
+    assert np.allclose(ours, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("whole", [None, (4, 4, 2)])

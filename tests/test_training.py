@@ -5,6 +5,7 @@ from nnunetv2.training.loss.compound_losses import DC_and_BCE_loss, DC_and_CE_lo
 from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.training.loss.dice import MemoryEfficientSoftDiceLoss
 from nnunetv2.training.lr_scheduler.polylr import PolyLRScheduler
+from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from support import BRATS, TINY, fingerprint
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -16,6 +17,7 @@ from tumorbench.methods.contract import Fit
 from tumorbench.methods.registry import parse_method
 from tumorbench.methods.unet_runtime import make_trainer
 from tumorbench.networks.unet import UNet
+from tumorbench.planning.nnunet_plans import nnunet_plans
 from tumorbench.studies.cache import CaseCache
 from tumorbench.training import loop
 from tumorbench.training.loss import SegmentationLoss
@@ -67,13 +69,35 @@ def test_half_precision_logits_do_not_overflow_the_dice_sum():
 def test_the_full_size_recipe_has_nnunets_network_and_schedule():
     recipe = parse_method({}, "test").resolve(fingerprint((1, 1, 1), (138, 169, 138), 484), BRATS)
     with torch.device("meta"):
-        assert sum(weight.numel() for weight in UNet(recipe.architecture, 4, 4).parameters()) == 31_199_796
+        assert (
+            sum(weight.numel() for weight in UNet(recipe.architecture, 4, 4, torch.device("meta")).parameters())
+            == 31_199_796
+        )
     optimizer = torch.optim.SGD([torch.zeros(1)], 0.01)
     peer = PolyLRScheduler(optimizer, 0.01, 1000)
     for epoch in (0, 1, 500, 999):
         peer.step(epoch)
         ours = recipe.training.learning_rate * recipe.training.rate_factor(250 * epoch + 100)
         assert ours == pytest.approx(optimizer.param_groups[0]["lr"])
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_the_network_and_its_gradients_equal_the_stock_one_with_the_same_weights(batch):
+    data = fingerprint((1, 1, 1), (16, 16, 24))
+    described = nnunet_plans("a", data, 8)["configurations"]["3d_fullres"]["architecture"]
+    stock = get_network_from_plans(
+        described["network_class_name"], described["arch_kwargs"], described["_kw_requires_import"], 4, 3, True, True
+    )
+    ours = UNet(parse_method({}, "test").resolve(data, BRATS).architecture, 4, 3, CPU)
+    ours.body.load_state_dict(stock.state_dict())
+    images = torch.randn(batch, 4, 16, 16, 24, generator=torch.Generator().manual_seed(0))
+    outputs = [network(images) for network in (ours, stock)]
+    torch.testing.assert_close(*outputs, atol=1e-3, rtol=0)
+    mine, theirs = (
+        torch.autograd.grad(scales[0].square().mean(), next(network.parameters()))[0]
+        for scales, network in zip(outputs, (ours, stock), strict=True)
+    )
+    assert (mine - theirs).norm() < 0.01 * theirs.norm()
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from tumorbench.data.discovery import refuse_writing_into
 from tumorbench.engine.store import Store
@@ -16,29 +17,40 @@ Place = str | Path
 STORE = ".store"
 
 
-def run(
-    study: Place,
-    data: Place | None = None,
-    *,
-    cohorts: Mapping[str, Place] | None = None,
-    out: Place | None = None,
-    store: Place | None = None,
-    settings: Sequence[str] = (),
-    budget: str | None = None,
-    dataset: Place | None = None,
-) -> Path:
-    """Do what is missing of a study, and return its results folder.
+class Options(TypedDict, total=False):
+    cohorts: Mapping[str, Place] | None  # further datasets to predict, by name
+    out: Place | None
+    store: Place | None
+    settings: Sequence[str]  # each "key=value", as for --set
+    budget: str | None
+    dataset: Place | None
 
-    `cohorts` are further datasets to predict, by name. `settings` are "key=value", as for --set.
-    """
-    opened = _open(study, data, cohorts, out, store, settings, budget, dataset)
+
+def run(study: Place, data: Place | None = None, **options: Unpack[Options]) -> Path:
+    """Do what is missing of a study, and return its results folder. The options are those of the command."""
+    opened = open_run(study, data, **options)
     opened.complete()
     return opened.out
 
 
-def dry_run(
+def dry_run(study: Place, data: Place | None = None, **options: Unpack[Options]) -> list[tuple[str, bool]]:
+    """The label of each step that `run` would need, and whether it is cached. Creates no results folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return open_run(study, data, scratch=Path(scratch), **options).dry_run()
+
+
+def preprocess(
+    data: Place, out: Place, *, study: Place = "baseline", settings: Sequence[str] = (), dataset: Place | None = None
+) -> Path:
+    """Check, plan and preprocess at full size, into the store that `run` with the same `out` uses."""
+    opened = open_run(study, data, out=out, settings=settings, dataset=dataset)
+    opened.prepare()
+    return opened.store.root
+
+
+def open_run(
     study: Place,
-    data: Place | None = None,
+    data: Place | None,
     *,
     cohorts: Mapping[str, Place] | None = None,
     out: Place | None = None,
@@ -46,37 +58,9 @@ def dry_run(
     settings: Sequence[str] = (),
     budget: str | None = None,
     dataset: Place | None = None,
-) -> list[tuple[str, bool]]:
-    """The label of each step that `run` would need, and whether it is cached. Creates no results folder."""
-    with tempfile.TemporaryDirectory() as scratch:
-        return _open(study, data, cohorts, out, store, settings, budget, dataset, Path(scratch)).dry_run()
-
-
-def preprocess(
-    data: Place,
-    out: Place,
-    *,
-    study: Place = "baseline",
-    settings: Sequence[str] = (),
-    dataset: Place | None = None,
-) -> Path:
-    """Check, plan and preprocess at full size, into the store that `run` with the same `out` uses."""
-    opened = _open(study, data, None, out, None, settings, None, dataset)
-    opened.prepare()
-    return opened.store.root
-
-
-def _open(
-    study: Place,
-    data: Place | None,
-    cohorts: Mapping[str, Place] | None,
-    out: Place | None,
-    store: Place | None,
-    settings: Sequence[str],
-    budget: str | None,
-    dataset: Place | None,
     scratch: Path | None = None,
 ) -> Run:
+    """`scratch` stands in for a store that does not exist yet."""
     began = time.monotonic()
     loaded = load_study(study, settings)
     seconds = None if budget is None else parse_budget(budget)
@@ -85,12 +69,4 @@ def _open(
     cache = Path(store or results / STORE)
     for root in roots.values():
         refuse_writing_into(root, results, cache)
-    return Run(
-        loaded,
-        roots,
-        dataset,
-        results,
-        Store(cache if scratch is None or cache.is_dir() else scratch),
-        seconds,
-        began,
-    )
+    return Run(loaded, roots, dataset, results, Store(cache if cache.is_dir() else scratch or cache), seconds, began)

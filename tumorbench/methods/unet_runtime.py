@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def _network(recipe: UNetRecipe) -> UNet:
-    return UNet(recipe.architecture, len(recipe.channels), len(recipe.scheme.outputs))
+    return UNet(recipe.architecture, len(recipe.channels), len(recipe.scheme.outputs), best_device())
 
 
 def make_trainer(recipe: UNetRecipe, job: Fit) -> Trainer:
@@ -38,7 +38,6 @@ def make_trainer(recipe: UNetRecipe, job: Fit) -> Trainer:
     network = _network(recipe)
     biases = [0 if index == 0 and not scheme.nested else settings.output_bias for index in range(len(scheme.outputs))]
     network.initialise([job.seed, job.fold], biases)
-    network.to(device)
     roles = [channel.role for channel in recipe.channels]
     masked = [
         recipe.preprocessing.masked and channel.role == "intensity" and channel.name not in recipe.preprocessing.windows
@@ -69,7 +68,7 @@ def fit(recipe: UNetRecipe, job: Fit, folder: Path) -> None:
 
 
 def _finest_scale(network: torch.nn.Module) -> Network:
-    network.to(best_device()).eval()
+    network.eval()
     return lambda tiles: network(tiles)[0]
 
 

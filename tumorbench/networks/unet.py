@@ -6,12 +6,27 @@ import numpy as np
 import torch
 from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from torch import nn
+from torch.nn import functional
 
 from tumorbench.planning.architecture import Architecture
 
+
+class InstanceNorm3d(nn.InstanceNorm3d):
+    """Torch's own converts a channels-last tensor back; batch norm of each sample alone does not."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if input.is_contiguous():
+            return super().forward(input)
+        samples = [
+            functional.batch_norm(sample, None, None, self.weight, self.bias, training=True, eps=self.eps)
+            for sample in (input.split(1) if len(input) > 1 else [input])
+        ]
+        return torch.cat(samples) if len(samples) > 1 else samples[0]
+
+
 _CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
 _NORMS: dict[str, dict[int, type[nn.Module]]] = {
-    "instance": {2: nn.InstanceNorm2d, 3: nn.InstanceNorm3d},
+    "instance": {2: nn.InstanceNorm2d, 3: InstanceNorm3d},
     "batch": {2: nn.BatchNorm2d, 3: nn.BatchNorm3d},
 }
 
@@ -19,7 +34,7 @@ _NORMS: dict[str, dict[int, type[nn.Module]]] = {
 class UNet(nn.Module):
     """Takes (batch, channel, z, y, x), with z = 1 in 2D, and gives logits at each scale, finest first."""
 
-    def __init__(self, architecture: Architecture, inputs: int, outputs: int) -> None:
+    def __init__(self, architecture: Architecture, inputs: int, outputs: int, device: torch.device) -> None:
         super().__init__()
         dimensions = architecture.dimensions
         self.planar = dimensions == 2
@@ -40,10 +55,12 @@ class UNet(nn.Module):
             nonlin_kwargs={"inplace": True},
             deep_supervision=True,
         )
-        # Channels-last speeds up convolutions, but instance norm would convert every tensor back.
+        # Channels-last speeds up convolutions. Instance norm then goes sample by sample, which is known to pay
+        # only for 3D on a CPU.
+        pays = architecture.norm == "batch" or (device.type == "cpu" and not self.planar)
         last = torch.channels_last if self.planar else torch.channels_last_3d
-        self.layout = last if architecture.norm == "batch" else torch.contiguous_format
-        self.body.to(memory_format=self.layout)
+        self.layout = last if pays else torch.contiguous_format
+        self.body.to(device, memory_format=self.layout)
 
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
         logits = self.body((images.squeeze(2) if self.planar else images).contiguous(memory_format=self.layout))

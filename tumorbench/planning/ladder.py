@@ -20,7 +20,8 @@ _QUICK = {
     "optimizer": "muon",
     "warmup": 0.03,
     "output_bias": -3,
-    "foreground": 0.5,
+    "foreground": 0.75,
+    "jitter": 0.33,
 }
 _QUICK_RATES = {"sgd": 1e-2, "adam": 1e-2, "muon": 1e-2}
 
@@ -49,7 +50,7 @@ class Rung:
 
 
 LADDER = (
-    Rung(20, 6e5, {"width": 16, "stages": 3, "lean": True, "patch": 32, "batch": 2}, 64),
+    Rung(20, 6e5, {"width": 16, "stages": 3, "lean": True, "patch": 24, "batch": 4}, 64),
     Rung(4_000, 6e5, {"width": 24, "stages": 4, "lean": True, "patch": 40, "batch": 2}, 96, 0.7),
     Rung(8_000, 5e6, {"width": 32, "stages": 5, "lean": True, "patch": 80, "batch": 2}, 160, 0.4),
     Rung(50_000),
