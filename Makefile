@@ -1,15 +1,22 @@
 # Thin aliases for the `tumorbench` command. See README.md.
 PYTHON ?= python3
 VENV ?= .venv
-NAME ?= demo
 BIN := $(VENV)/bin
 
 # Values reach the shell as variables, so a path with spaces or quotes stays one word.
-export NAME DATA BUDGET OUT SET ROWS
+# They are emptied here so that only the command line sets them: some clusters export $DATA.
+export NAME = demo
+export DATA =
+export BUDGET =
+export OUT =
+export SET =
+export ROWS =
+SITE =
 
 .PHONY: experiment tables setup test lint bench
 
 experiment: $(VENV)/.installed
+	$(if $(SITE),$(error This version runs on one machine only. Leave out SITE, and run make inside your job))
 	@set -f; set --; for setting in $$SET; do set -- "$$@" --set "$$setting"; done; \
 	$(BIN)/tumorbench run "$$NAME" $${DATA:+--data "$$DATA"} $${BUDGET:+--budget "$$BUDGET"} $${OUT:+--out "$$OUT"} "$$@"
 

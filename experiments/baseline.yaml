@@ -2,6 +2,7 @@
 title: Baseline U-Net
 needs: a labelled dataset, such as BraTS or a task of the Medical Segmentation Decathlon
 split: {folds: 5}
+base: {method: unet3d}
 arms:
-  unet: {method: unet3d}
+  unet: {}
 compare: {by: [grade]}

@@ -81,13 +81,18 @@ def test_the_smallest_rung_coarsens_brats_but_not_small_volumes():
 
 
 def test_a_budget_is_resolved_once(phantoms, tmp_path, monkeypatch):
-    def run():
-        tumorbench.run("baseline", phantoms, out=tmp_path, settings=["split.folds=1"], budget="10m")
+    def run(*changes):
+        tumorbench.run("baseline", phantoms, out=tmp_path, settings=["split.folds=1", *changes], budget="10m")
         return json.loads((tmp_path / "run.json").read_text())["budget"]["choices"]
 
     pretend(monkeypatch, 4e-6)
     first = run()
     pretend(monkeypatch, 3e-6)
-    assert run() == first
+    assert run("arms.bright={method: threshold, rules: {WT: {channel: flair, above: 1}}}") == first
     shutil.rmtree(tmp_path / ".store")
     assert run() == first
+
+
+def test_instance_norm_keeps_its_sliding_window(choose):
+    assert choose("5m")[0]["a"]["tiles"] == "whole"
+    assert "tiles" not in choose("5m", base={"norm": "instance"})[0]["a"]

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import CHANNELS, dice, load
+from support import CHANNELS, dice, edit, load
 
 import tumorbench
 from tumorbench.data.discovery import open_dataset
@@ -88,3 +88,19 @@ def test_the_tissues_command_agrees_with_fsl_fast(real_data, tmp_path):
     for name in ("t1_brain_seg.nii.gz", "t1_brain_pveseg.nii.gz"):
         ours, fast = load(tmp_path / "out" / name), load(real_data / "fsl-fast" / name)
         assert min(dice(ours == tissue, fast == tissue) for tissue in (1, 2, 3)) >= 0.95
+
+
+@pytest.mark.parametrize("background_too", [False, True])
+def test_a_scan_that_comes_z_scored_gives_the_maps_of_the_raw_one(own_phantoms, background_too):
+    case = open_dataset(own_phantoms).cases[0]
+    raw = context(case, context="tissue-masks")
+    edit(case.images["t1"].path, lambda t1: (t1 - t1[t1 > 0].mean()) / t1[t1 > 0].std() * (background_too | (t1 > 0)))
+    zscored = context(case, context="tissue-masks")
+    assert min(dice(raw[name] > 0, zscored[name] > 0) for name in MASKS) > 0.99
+
+
+def test_maps_beside_the_scans_are_no_cases(own_phantoms):
+    case = open_dataset(own_phantoms).cases[0]
+    tumorbench.tissues(case.images["t1"].path, case.folder)
+    found = tumorbench.check(own_phantoms)
+    assert (len(found["cases"]), found["problems"], len(found["ignored"])) == (10, [], 5)

@@ -138,3 +138,11 @@ def test_compare_pairs_by_case_whatever_the_order_or_separator(tmp_path, cli):
 def test_convergence_waits_for_its_patience():
     assert convergence([5, 3, 4, 4, 4, 1], patience=3) == (2, 5)
     assert convergence([5, 3, 4, 4, 2, 4], patience=3) == (5, None)
+
+
+def test_labels_of_unknown_meaning_are_scored_alone_false_positives_included(tmp_path):
+    labels = np.ones((4, 4, 4), np.uint8)
+    save(tmp_path / "true.nii", labels)
+    labels[0] = 2
+    scores = tumorbench.score(save(tmp_path / "mine.nii", labels), tmp_path / "true.nii").query("metric == 'dice'")
+    assert dict(zip(scores["region"], scores["value"], strict=True)) == pytest.approx({"1": 6 / 7, "2": 0})

@@ -6,6 +6,7 @@ import shutil
 import nibabel
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 from support import BRATS, STUDY, dice, edit, load
 
 import tumorbench
@@ -111,3 +112,10 @@ def test_damaged_weights_are_refused(finished, new_case, tmp_path):
     (model / "fold_1/weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match=r"fold_1/weights\.safetensors: missing or damaged"):
         tumorbench.predict(model, new_case, tmp_path / "out")
+
+
+def test_an_output_that_is_not_finite_is_not_an_empty_mask(finished, new_case, tmp_path):
+    weights = shutil.copytree(finished.out / "models/BLM", tmp_path / "model") / "fold_0/weights.safetensors"
+    save_file({name: t * np.nan if t.ndim > 1 else t.copy() for name, t in load_file(weights).items()}, weights)
+    with pytest.raises(InputError, match="not finite"):
+        tumorbench.predict(tmp_path / "model", new_case, tmp_path / "out")

@@ -100,3 +100,11 @@ def test_a_report_is_rebuilt_without_torch_images_or_store(finished, tmp_path):
 def test_every_table_of_scores_on_phantoms_says_so(finished):
     for path in [finished.out / "report.html", *finished.out.glob("tables/*-test.md")]:
         assert "synthetic" in path.read_text()
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "stored/slices.npz"])
+def test_a_cut_file_in_the_results_is_named(finished, tmp_path, cli, name):
+    copy = shutil.copytree(finished.out, tmp_path / "copy", ignore=shutil.ignore_patterns(".store"))
+    (copy / name).write_bytes(b"".join((copy / name).read_bytes().splitlines(keepends=True)[:-5]))
+    result = cli("report", copy)
+    assert (result.code, name in result.err) == (2, True)

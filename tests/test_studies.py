@@ -251,3 +251,26 @@ def test_nothing_is_written_into_the_data_or_over_other_results(finished, own_ph
     for out, message in places.items():
         with pytest.raises(InputError, match=message):
             tumorbench.run("baseline", own_phantoms, out=out)
+
+
+def test_reordered_regions_are_not_served_from_the_cache(to_do, tmp_path):
+    (tmp_path / "same.yaml").write_text("extends: phantoms")
+    (tmp_path / "turned.yaml").write_text("extends: phantoms\nregions: {ET: [4], TC: [1, 4], WT: [1, 2, 4]}")
+    networks = ["arms.both=null", "arms.bright=null", "arms.CIP=null"]
+    assert to_do(dataset=tmp_path / "same.yaml", settings=networks) == []
+    assert {"train BLM, fold 0", "score BLM, test"} <= set(to_do(dataset=tmp_path / "turned.yaml", settings=networks))
+
+
+def test_a_patient_of_another_brats_year_is_recognised_by_the_name_table(own_phantoms, tmp_path):
+    write_phantoms(Phantoms(cases=1, spacing=6, seed=3), tmp_path / "outside")
+    table = "Grade,BraTS_2018_subject_ID,BraTS_2019_subject_ID\nHGG,Phantom_0_002,Phantom_3_000\n"
+    (own_phantoms / "name_mapping.csv").write_text(table)
+    with pytest.raises(InputError, match="Phantom_3_000 is in the training data"):
+        tumorbench.run("baseline", own_phantoms, cohorts={"outside": tmp_path / "outside"}, out=tmp_path / "out")
+
+
+def test_set_reaches_an_arm_or_is_refused(tmp_path):
+    assert load_study("baseline", ["method=unet2d"]).methods["unet"].method == "unet2d"
+    assert list(load_study("demo", ["arms.CIM=null"]).methods) == ["BLM", "CIP"]
+    with pytest.raises(InputError, match="changes nothing"):
+        load_study(write_study(tmp_path, arms={"a": {"steps": 5}}), ["steps=9"])

@@ -13,6 +13,7 @@ from tumorbench.data.discovery import open_dataset
 from tumorbench.data.labels import LabelScheme
 from tumorbench.engine.store import Store
 from tumorbench.errors import InputError
+from tumorbench.inference.device import require_kernels
 from tumorbench.methods.contract import Fit
 from tumorbench.methods.registry import parse_method
 from tumorbench.methods.unet_runtime import make_trainer
@@ -161,6 +162,30 @@ def test_an_overflowed_step_changes_no_weight(trainer, optimizer):
     scaled.step(2)
     assert all(weight.isfinite().all() for weight in scaled.network.parameters())
     assert not torch.equal(before[0], next(scaled.network.parameters()))
+
+
+def test_sgd_recovers_from_an_overflow_in_its_first_step(trainer):
+    skipping, plain = trainer(optimizer="sgd"), trainer(optimizer="sgd")
+    skipping.scaler = torch.amp.GradScaler("cpu")
+    hook = next(skipping.network.parameters()).register_hook(lambda gradient: gradient * torch.inf)
+    skipping.step(0)
+    hook.remove()
+    for each in (skipping, plain):
+        each.step(1)
+    torch.testing.assert_close(list(skipping.network.parameters()), list(plain.network.parameters()))
+
+
+def test_a_damaged_checkpoint_is_named(trainer, tmp_path):
+    (tmp_path / loop.CHECKPOINT).touch()
+    with pytest.raises(InputError, match=r"checkpoint\.pt: this checkpoint is damaged"):
+        trainer().train(tmp_path, "")
+
+
+def test_a_gpu_that_torch_has_no_kernels_for_is_refused():
+    require_kernels((7, 0), ["sm_70", "sm_90a"])
+    require_kernels((12, 0), ["sm_75", "compute_90"])
+    with pytest.raises(InputError, match=r"sm_70.*pip install"):
+        require_kernels((7, 0), ["sm_75", "sm_100"])
 
 
 @pytest.mark.parametrize("shape", [(8, 4, 3, 3, 3), (16, 2, 2, 2)])

@@ -25,13 +25,16 @@ def compare(first: str | Path, second: str | Path) -> pd.DataFrame:
         if (twice := table.duplicated([*keys, *({"seed"} & set(table))])).any():
             raise InputError(f"{path}: scores {', '.join(table[twice].iloc[0][keys])} twice. Remove one row.")
         tables[index] = table.groupby(keys, sort=False)["value"].mean().reset_index()
-    pairs = pair_scores(tables[0], tables[1], [*(name for name in varying[0] if name in varying[1]), *SCORE_KEYS])
+    shared = [*(name for name in varying[0] if name in varying[1]), *SCORE_KEYS]
+    pairs = pair_scores(tables[0], tables[1], shared)
     if pairs.empty:
-        raise InputError(f"{first} and {second}: no case, region and metric is in both. Score the same cases.")
+        raise InputError(
+            f"{first} and {second}: no row has the same {', '.join(shared)} in both. Give matching scores."
+        )
     for path, table in zip(paths, tables, strict=True):
-        paired = table.set_index(SCORE_KEYS).index.isin(pairs.set_index(SCORE_KEYS).index)
-        if len(alone := table[~paired]):
-            say(f"{path}: {len(alone)} scores have no partner and are left out, such as {alone['case'].iloc[0]}'s.")
+        if len(alone := table[~table.set_index(shared).index.isin(pairs.set_index(shared).index)]):
+            example = ", ".join(alone.iloc[0][shared])
+            say(f"{path}: {len(alone)} scores have no partner and are left out, such as {example}.")
     return compare_pairs(
         pairs.assign(patient=_patients(pairs["case"], paths)), list(dict.fromkeys(varying[0] + varying[1]))
     )

@@ -8,5 +8,6 @@ from tumorbench.reporting.report import write_report
 
 def report(results: str | Path) -> Path:
     """Write a results folder's tables, figures and page again from its stored scores. Returns the page."""
-    write_report(Path(results))
-    return Path(results, layout.PAGE)
+    folder = Path(results).expanduser()
+    write_report(folder)
+    return folder / layout.PAGE

@@ -64,9 +64,11 @@ def open_run(
     began = time.monotonic()
     loaded = load_study(study, settings)
     seconds = None if budget is None else parse_budget(budget)
-    roots = {role: Path(root) for role, root in {MAIN: data, **(cohorts or {})}.items() if root is not None}
-    results = Path(out or Path("results", loaded.name))
-    cache = Path(store or results / STORE)
+    roots = {
+        role: Path(root).expanduser() for role, root in {MAIN: data, **(cohorts or {})}.items() if root is not None
+    }
+    results = Path(out or Path("results", loaded.name)).expanduser()
+    cache = Path(store or results / STORE).expanduser()
     for root in roots.values():
         refuse_writing_into(root, results, cache)
     return Run(loaded, roots, dataset, results, Store(cache if cache.is_dir() else scratch or cache), seconds, began)

@@ -1,6 +1,7 @@
 """Scoring any masks against their references."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -40,7 +41,7 @@ def score(
     )
     known = _dataset_around(reference, dataset)
     pairs = _pairs(predictions, reference, known)
-    scheme = _scheme(dataset, known, [true for _, true in pairs.values()])
+    scheme = _scheme(dataset, known, list(pairs.values()))
 
     def score_case(case: str) -> list[tuple[str, str, str, float]] | InputError:
         try:
@@ -98,19 +99,25 @@ def _pairs(predictions: Path, reference: Path, known: Dataset | None) -> dict[st
     return {case: (path, true[case]) for case, path in sorted(predicted.items())}
 
 
-def _scheme(description: str | Path | None, known: Dataset | None, references: list[Path]) -> LabelScheme:
+def _values_in(paths: Sequence[Path]) -> set[float]:
+    return set().union(*map_threads(lambda path: label_values(read_volume(path).array), paths))
+
+
+def _scheme(description: str | Path | None, known: Dataset | None, pairs: list[tuple[Path, Path]]) -> LabelScheme:
     if known is not None and (description or known.description.name != "brats"):
         return known.scheme
     if description:
         return load_description(description).scheme()
-    found = map_threads(lambda path: label_values(read_volume(path).array), references)
-    values = sorted({value for each in found for value in each})
+    predictions, references = zip(*pairs, strict=True)
+    values = _values_in(references)
     brats = load_description("brats").scheme()
     named_like_brats = all(stem(path).lower().endswith("_seg") for path in references)
-    if set(values) <= set(brats.labels) and (named_like_brats or max(brats.labels) in values):
+    if values <= set(brats.labels) and (named_like_brats or max(brats.labels) in values):
         return brats
+    # A label that only predictions hold is a false positive; fractions there are refused later, with their file.
+    values |= {value for value in _values_in(predictions) if value.is_integer() and value > 0}
     if not 0 < len(values) <= MAX_LABELS or not all(value.is_integer() and 0 < value < 2**16 for value in values):
         raise InputError(f"{references[0]}: the references do not hold label values. Give masks, or name a --dataset.")
     # 1, 2 and 3 mean different things in different datasets, so no region is guessed from them.
     say("Nothing says what these labels mean, so each value is scored alone. For regions, name a --dataset.")
-    return LabelScheme.of_labels({int(value): f"{value:g}" for value in values})
+    return LabelScheme.of_labels({int(value): f"{value:g}" for value in sorted(values)})

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from tumorbench.data.case import as_image
 from tumorbench.errors import InputError
 from tumorbench.imaging.nifti import read_volume, stem, write_volume
 from tumorbench.imaging.volume import Volume
 from tumorbench.priors.hmrf import classify_tissues
+from tumorbench.priors.tissues import brain_mask
 
 
 def tissues(t1: str | Path, out: str | Path, bias: bool = True) -> list[Path]:
@@ -16,10 +15,8 @@ def tissues(t1: str | Path, out: str | Path, bias: bool = True) -> list[Path]:
     path = Path(t1)
     scan = read_volume(path)
     image = as_image(scan.array)
-    # A scan that was z-scored inside its brain has real tissue below 0.
-    brain = image != 0 if np.count_nonzero(image < 0) > 0.2 * np.count_nonzero(image) else image > 0
     try:
-        maps = classify_tissues(image, brain, scan.grid.spacing, bias)
+        maps = classify_tissues(image, brain_mask(image), scan.grid.spacing, bias)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     arrays = {f"pve_{index}": share for index, share in enumerate(maps.fractions)}

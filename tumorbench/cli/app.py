@@ -70,7 +70,7 @@ def _roles(entries: list[str]) -> dict[str, Path]:
         role, folder = named.groups() if named else ("", entry)
         if role in roots:
             raise InputError(f"--data {entry}: a second dataset in the same role. Name it, as in --data outside=DIR.")
-        roots[role] = Path(folder).expanduser()
+        roots[role] = Path(folder)
     return roots
 
 
@@ -158,8 +158,7 @@ def compare(
 @app.command()
 def report(results: Annotated[Path, typer.Argument(help="A results folder.")]) -> None:
     """Write the tables, figures and report again from stored scores."""
-    tumorbench.report(results)
-    output.show_results(results)
+    output.show_results(tumorbench.report(results).parent)
 
 
 def main() -> None:

@@ -37,6 +37,7 @@ class Case:
     images: Mapping[str, Source]
     reference: Path | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
+    aliases: tuple[str, ...] = ()  # its names in other releases of the dataset
 
     @property
     def folder(self) -> Path:

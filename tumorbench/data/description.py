@@ -7,7 +7,8 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from tumorbench.data.labels import LabelScheme
-from tumorbench.settings import Settings, find_yaml, read_yaml, shipped
+from tumorbench.errors import InputError
+from tumorbench.settings import Settings, find_yaml, read_yaml, shipped, suggest
 
 
 class MetadataTable(Settings):
@@ -58,7 +59,11 @@ def load_description(name: str | Path) -> Description:
     path = find_yaml("datasets", name)
     values = {"name": path.stem, "title": path.stem} | read_yaml(path)
     if (parent := values.get("extends")) is not None:
-        values = read_yaml(find_yaml("datasets", str(parent))) | values
+        if str(parent) not in (known := shipped("datasets")):
+            raise InputError(
+                f"{path}: extends: no shipped description is called '{parent}'. {suggest(str(parent), known)}"
+            )
+        values = load_description(known[parent]).model_dump(exclude_unset=True) | values
     return Description.parse(values, str(path))
 
 

@@ -11,7 +11,10 @@ from tumorbench.data.description import Description, MetadataTable
 from tumorbench.errors import InputError
 from tumorbench.imaging.nifti import stem
 
+Row = tuple[dict[str, str], tuple[str, ...]]  # a case's metadata, and all its names
+
 _REFERENCE = "reference labels"
+_BLANK = {"", "NA"}
 
 
 def _expression(pattern: str, description: Description) -> re.Pattern[str]:
@@ -37,7 +40,9 @@ def _match_files(images: Sequence[Path], description: Description) -> dict[str, 
             if match := expression.fullmatch("/".join(parts[-1 - depth :])):
                 files[match["case"]][name].append(path)
                 break
-    return files
+    # FSL FAST puts CASE_t1_seg beside CASE_t1. It is no case of its own.
+    scans = {stem(path) for found in files.values() for paths in found.values() for path in paths}
+    return {case: found for case, found in files.items() if set(found) != {_REFERENCE} or case not in scans}
 
 
 def find_cases(root: Path, images: Sequence[Path], description: Description) -> Dataset | None:
@@ -53,7 +58,7 @@ def find_cases(root: Path, images: Sequence[Path], description: Description) -> 
             if len(paths) > 1
         ]
         first = next(iter(found.values()))[0]
-        metadata = dict(rows.get(case_id, {}))
+        metadata, aliases = rows.get(case_id, ({}, ()))
         for name, values in description.folders.items():
             folders = [part.casefold() for part in first.absolute().parts[-3:-1]]
             for value in (value for value in values if value.casefold() in folders):
@@ -69,7 +74,7 @@ def find_cases(root: Path, images: Sequence[Path], description: Description) -> 
         if not sources:
             problems.append(f"{first}: case {case_id} has labels but no images. Add them, or remove it.")
             continue
-        cases.append(Case(case_id, patient, sources, reference, metadata))
+        cases.append(Case(case_id, patient, sources, reference, metadata, aliases))
         place = (root.absolute().name / first.relative_to(root)).as_posix()
         if reference is None and not re.search(description.unlabelled or "$^", place, re.IGNORECASE):
             missing_references.append(
@@ -89,9 +94,9 @@ def find_cases(root: Path, images: Sequence[Path], description: Description) -> 
     )
 
 
-def _table_rows(root: Path, table: MetadataTable, case_ids: set[str]) -> dict[str, dict[str, str]]:
-    """Metadata by case ID, from each table of that name at the top of the dataset."""
-    rows: dict[str, dict[str, str]] = {}
+def _table_rows(root: Path, table: MetadataTable, case_ids: set[str]) -> dict[str, Row]:
+    """By case ID, from each table of that name at the top of the dataset."""
+    rows: dict[str, Row] = {}
     for path in (path for depth in range(3) for path in sorted(root.glob("*/" * depth + table.file))):
         from tumorbench.data.tables import read_table  # pandas is slow to import, and rarely needed here
 
@@ -103,6 +108,7 @@ def _table_rows(root: Path, table: MetadataTable, case_ids: set[str]) -> dict[st
             )
         for row in content.rename(columns=str.casefold).to_dict("records"):
             cells = {name: row.get(column.casefold(), "") for name, column in table.columns.items()}
-            for case_id in case_ids & {row[column.casefold()] for column in id_columns}:
-                rows[case_id] = {name: cell for name, cell in cells.items() if cell not in ("", "NA")}
+            names = {row[column.casefold()] for column in id_columns} - _BLANK
+            for case_id in case_ids & names:
+                rows[case_id] = {name: cell for name, cell in cells.items() if cell not in _BLANK}, tuple(sorted(names))
     return rows

@@ -34,6 +34,10 @@ class LabelScheme(Settings):
                 raise ValueError(f"region {name} must list values from {sorted(self.labels)}.")
         return self
 
+    def identity(self) -> list[object]:
+        """For keys. Lists keep the order of the regions, which is that of a network's outputs."""
+        return [sorted(self.labels.items()), list(self.regions.items())]
+
     @property
     def values(self) -> np.ndarray:
         """The label value of each class."""

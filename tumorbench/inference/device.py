@@ -2,9 +2,14 @@
 
 import ctypes
 import platform
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 import torch
+
+from tumorbench.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -12,6 +17,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 @cache
 def best_device() -> torch.device:
     if torch.cuda.is_available():
+        require_kernels(torch.cuda.get_device_capability(), torch.cuda.get_arch_list())
         torch.backends.cudnn.benchmark = True
         return torch.device("cuda")
     if platform.libc_ver()[0] == "glibc":
@@ -20,6 +26,27 @@ def best_device() -> torch.device:
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     return torch.device("cpu")
+
+
+def require_kernels(capability: tuple[int, int], built_for: Sequence[str]) -> None:
+    """PyPI's torch has had no kernels for the V100 since 2.11."""
+    major, minor = capability
+    levels = [int(match[1]) for name in built_for if (match := re.match(r"(?:sm|compute)_(\d+)", name))]
+    if levels and 10 * major + minor < min(levels):
+        raise InputError(
+            f"torch {torch.__version__} has no kernels for this GPU (sm_{major}{minor}). "
+            "For a V100, install a release that does: pip install 'torch==2.10.*' 'torchvision==0.25.*'"
+        )
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise InputError(
+            f"{describe_device()}: out of memory. Free the GPU, or plan for less, as with --set gpu_memory=4."
+        ) from None
 
 
 def describe_device() -> str:

@@ -41,7 +41,7 @@ class Recipe(Settings):
 
     def identity(self) -> dict[str, Any]:
         """What a key hashes: every setting but the paths of channels, whose contents the key covers."""
-        return self.plain() | {"channels": [channel.identity() for channel in self.channels]}
+        return self.plain() | {"scheme": self.scheme.identity(), "channels": [c.identity() for c in self.channels]}
 
 
 @dataclass(frozen=True)

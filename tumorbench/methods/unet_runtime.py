@@ -13,7 +13,8 @@ from scipy import special
 
 from tumorbench.data.case import Prediction, Scan
 from tumorbench.engine.files import write_json
-from tumorbench.inference.device import best_device, describe_device, wait_for
+from tumorbench.errors import InputError
+from tumorbench.inference.device import best_device, describe_device, explaining_lack_of_memory, wait_for
 from tumorbench.inference.tiler import Network, predict_logits
 from tumorbench.methods.contract import Fit, Predictor
 from tumorbench.networks.unet import UNet
@@ -58,6 +59,7 @@ def make_trainer(recipe: UNetRecipe, job: Fit) -> Trainer:
     )
 
 
+@explaining_lack_of_memory()
 def fit(recipe: UNetRecipe, job: Fit, folder: Path) -> None:
     trainer = make_trainer(recipe, job)
     curve = trainer.train(folder, job.label)
@@ -82,13 +84,20 @@ def load_predictor(recipe: UNetRecipe, folds: Sequence[Path]) -> Predictor:
     def predict(scan: Scan, upstream: Sequence[Prediction]) -> Prediction:
         frame = Frame.around(scan, recipe.channels, recipe.preprocessing)
         image = np.stack([frame.channel(channel) for channel in recipe.channels])
-        logits = frame.restore(predict_logits(networks, image, recipe.tiling, best_device()))
+        with explaining_lack_of_memory():
+            logits = frame.restore(predict_logits(networks, image, recipe.tiling, best_device()))
+        if not np.isfinite(logits).all():  # it would decode as "no tumour"
+            raise InputError(
+                f"case {scan.id}: the network's output is not finite. Check the scan and the model; "
+                "after a half-precision overflow on a GPU, set CUDA_VISIBLE_DEVICES= to predict on the CPU."
+            )
         confidence = special.expit(logits) if recipe.scheme.nested else special.softmax(logits, axis=0)
         return Prediction(confidence, frame.box, scan.grid, recipe.scheme)
 
     return predict
 
 
+@explaining_lack_of_memory()
 def measure(recipe: UNetRecipe, job: Fit, shape: Sequence[int], seconds: float) -> tuple[float, float, float]:
     """Seconds for a training step, a validation batch, and a voxel of a tile of an image of `shape`."""
     trainer = make_trainer(recipe, job)

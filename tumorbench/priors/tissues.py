@@ -32,10 +32,17 @@ class Tissues(Settings):
         return f"{tool} on {'raw' if self.input == 'raw' else 'z-scored'} T1" + ("" if self.bias else ", no bias field")
 
 
+def brain_mask(t1: np.ndarray) -> np.ndarray:
+    """The voxels above 0; in a scan that comes z-scored, where much tissue is negative, all but the background."""
+    if np.count_nonzero(t1 < 0) <= 0.2 * np.count_nonzero(t1):
+        return t1 > 0
+    values, counts = np.unique(t1[::2, ::2, ::2], return_counts=True)
+    return t1 != values[counts.argmax()]
+
+
 def tissue_percentages(t1: Volume, settings: Tissues) -> np.ndarray:
     """Each tissue's share of each voxel, in FAST's steps of 1%, as uint8 (3, z, y, x)."""
-    # The brain comes from the raw scan: after z-scoring, half of it is negative.
-    brain = t1.array > 0
+    brain = brain_mask(t1.array)
     image = t1.array
     if settings.input == "zscore" and brain.any():
         image = np.where(brain, (image - image[brain].mean()) / max(image[brain].std(), 1e-8), 0)

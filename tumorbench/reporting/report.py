@@ -16,7 +16,7 @@ from tumorbench.reporting import figures, layout
 from tumorbench.reporting.figures import Plot
 from tumorbench.reporting.run_tables import setting_tables, training_tables
 from tumorbench.reporting.score_tables import score_tables
-from tumorbench.reporting.stored import Results, cohort_title, read_results
+from tumorbench.reporting.stored import Results, cohort_title, read_results, read_slices
 from tumorbench.reporting.table import Table
 
 Sections = dict[str, list[Table | Plot]]
@@ -30,8 +30,8 @@ def write_report(folder: Path) -> list[Path]:
     results = read_results(folder)
     written = [folder / name for name in (layout.COMPARISONS, layout.SUMMARY, layout.PAGE)]
     pictures = {}
-    with matplotlib.rc_context(figures.STYLE), np.load(folder / layout.SLICES) as slices:
-        sections = _sections(results, dict(slices))
+    with matplotlib.rc_context(figures.STYLE):
+        sections = _sections(results, read_slices(folder))
         items = [item for section in sections.values() for item in section]
         for item in items:
             paths = item.write(folder / "tables") if isinstance(item, Table) else _write_plot(item, folder / "figures")

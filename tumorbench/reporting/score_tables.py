@@ -96,7 +96,11 @@ def _dice_tests(results: Results, cohort: str) -> pd.DataFrame:
 
 def p_values(results: Results, cohort: str) -> Table:
     rows = [
-        [_in_group(f"{results.against} - {arm}", group), str(tests["n"].iloc[0]), *map(p_value, tests["p"])]
+        [
+            _in_group(f"{results.against} - {arm}", group),
+            str(tests["n"].iloc[0]),
+            *map(p_value, tests.set_index("region")["p"][results.regions]),
+        ]
         for (group, arm), tests in _dice_tests(results, cohort).groupby(["group", "arm"], sort=False)
     ]
     note = (

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
+import numpy as np
 import pandas as pd
 
 from tumorbench.data.tables import read_table
@@ -14,6 +16,7 @@ from tumorbench.evaluation.comparison import compare_arms, groups
 from tumorbench.reporting import layout
 from tumorbench.reporting.spec import Paper
 
+_RESTORE = "Delete the file and run the study again, which restores it."
 _COHORT_TITLES = {"test": "test set", "cv": "cross-validation"}
 
 
@@ -73,6 +76,14 @@ def cohort_title(cohort: str) -> str:
     return _COHORT_TITLES.get(cohort, f"{cohort} cohort")
 
 
+def read_slices(folder: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(folder / layout.SLICES) as slices:
+            return dict(slices)
+    except (BadZipFile, EOFError, ValueError):
+        raise InputError(f"{folder / layout.SLICES}: damaged. {_RESTORE}") from None
+
+
 def read_results(folder: Path) -> Results:
     if not (folder / layout.RUN).is_file():
         raise InputError(f"{folder}: has no {layout.RUN}. Give the folder of a finished run, such as results/NAME.")
@@ -83,9 +94,13 @@ def read_results(folder: Path) -> Results:
         )
     curves = read_table(folder / layout.CURVES)
     numeric = curves.columns.drop("arm")
+    keys = ["arm", "cohort", "case", "region", "metric"]
+    scores = read_table(folder / layout.SCORES, [*keys, "value"], ["value"])
+    if (scores.groupby(keys[1:]).size() != len(run["recipes"])).any():
+        raise InputError(f"{folder / layout.SCORES}: not every arm scores every case once. {_RESTORE}")
     return Results(
         run,
-        read_table(folder / layout.SCORES, ["arm", "cohort", "case", "region", "metric", "value"], ["value"]),
+        scores,
         read_table(folder / layout.CASES, ["cohort", "case", "patient"]),
         curves.assign(**{name: pd.to_numeric(curves[name], errors="coerce") for name in numeric}),
         read_table(folder / layout.AGREEMENT, ["case", "differing"], ["differing"]),

@@ -13,6 +13,7 @@ from tumorbench.methods.unet import UNet
 from tumorbench.planning.ladder import LADDER, Rung
 from tumorbench.studies.costs import Cost, Estimator
 from tumorbench.studies.recipes import Choices, resolve_recipes
+from tumorbench.studies.study import Study
 
 AIM = 0.97  # of the budget, since the speed of a machine wanders
 MAX_PREDICTION_SHARE = 0.15  # flips are given up before prediction takes more of the time
@@ -29,6 +30,10 @@ def parse_budget(text: str) -> float:
     return seconds
 
 
+def scalable_arms(study: Study) -> dict[str, UNet]:
+    return {arm: method for arm, method in study.methods.items() if isinstance(method, UNet)}
+
+
 @dataclass
 class BudgetPlanner:
     """Climbs the ladder while each network still gets enough steps. All arms get the same."""
@@ -39,7 +44,7 @@ class BudgetPlanner:
 
     def __post_init__(self) -> None:
         study = self.estimator.study
-        self.arms = {arm: method for arm, method in study.methods.items() if isinstance(method, UNet)}
+        self.arms = scalable_arms(study)
         values = [method.model_dump() for method in self.arms.values()]
         differing = {key for key in UNet.model_fields if any(each[key] != values[0][key] for each in values)}
         self.fixed = study.pinned | differing
@@ -78,6 +83,8 @@ class BudgetPlanner:
             named = "optimizer" in method.model_fields_set | self.fixed
             filled = rung.open_settings(method.optimizer if named else None)
             settings = {key: value for key, value in filled.items() if key not in method.model_fields_set}
+            if "norm" in method.model_fields_set | self.fixed and method.norm != "batch":
+                settings.pop("tiles", None)  # instance norm must see tiles of the size that it was trained on
             settings |= sizes | {"flips": min(flips, method.flips), "steps": steps}
             choices[arm] = {key: value for key, value in settings.items() if key not in self.fixed}
         return choices

@@ -52,7 +52,7 @@ class CaseCache:
 
     def survey(self, case: Case, names: Sequence[str], scheme: LabelScheme, context: Sequence[Channel]) -> Survey:
         channels = [*(Channel(name=name) for name in names), *context]
-        identity = [survey.VERSION, self.content(case, channels, labels=True), scheme.plain()]
+        identity = [survey.VERSION, self.content(case, channels, labels=True), scheme.identity()]
         path = self.store.entry("surveys", [identity, [channel.identity() for channel in channels]]).with_suffix(
             ".json"
         )
@@ -102,7 +102,7 @@ class CaseCache:
 
         return TrainingCase(
             case.id,
-            cached([self.content(case, [], labels=True), recipe.scheme.plain()], fill_labels),
+            cached([self.content(case, [], labels=True), recipe.scheme.identity()], fill_labels),
             tuple(
                 cached(
                     [self.content(case, [c]), c.identity(), c.tissues and tissues.VERSION],

@@ -101,7 +101,7 @@ def open_study_data(
     for role, dataset in datasets.items():
         if role != MAIN:
             cohorts[role] = Cohort(dataset.cases, dataset.scheme)
-            refuse(_seen_in_training(dataset, main, members[CV], surveys))
+            refuse(_seen_in_training(dataset, members[CV], surveys))
     fingerprint = take_fingerprint([surveys[case] for case in members[CV]], used, len(main.scheme.values))
     return StudyData(main, cohorts, split, surveys, fingerprint)
 
@@ -137,29 +137,30 @@ def _channels_of_all_arms(study: Study, dataset: Dataset) -> list[Channel]:
     return channels
 
 
+def _identities(case: Case, surveys: Mapping[Case, Survey]) -> list[str]:
+    """Two cases that share any of these are one patient's."""
+    return [case.patient, *case.aliases, surveys[case].voxel_hash]
+
+
 def _join_duplicates(cases: Sequence[Case], surveys: dict[Case, Survey]) -> list[Case]:
     """One scan under two names is one patient, and so stays on one side of every split."""
     patients = {case.patient: case.patient for case in cases}
     first: dict[str, Case] = {}
     for case in cases:
-        twin = first.setdefault(surveys[case].voxel_hash, case)
-        if (old := patients[case.patient]) != (new := patients[twin.patient]):
-            say(f"{case.id} is the same scan as {twin.id}; they count as one patient.")
-            patients = {name: new if joined == old else joined for name, joined in patients.items()}
+        for twin in [first.setdefault(identity, case) for identity in _identities(case, surveys)]:
+            if (old := patients[case.patient]) != (new := patients[twin.patient]):
+                say(f"{case.id} is the same scan as {twin.id}; they count as one patient.")
+                patients = {name: new if joined == old else joined for name, joined in patients.items()}
     joined = [replace(case, patient=patients[case.patient]) for case in cases]
     surveys |= {new: surveys[old] for new, old in zip(joined, cases, strict=True)}
     return joined
 
 
-def _seen_in_training(
-    outside: Dataset, main: Dataset, training: Sequence[Case], surveys: Mapping[Case, Survey]
-) -> list[str]:
-    scans = {surveys[case].voxel_hash for case in training}
-    # Names identify patients only within one naming scheme.
-    names = {case.patient for case in training} if outside.description == main.description else set()
+def _seen_in_training(outside: Dataset, training: Sequence[Case], surveys: Mapping[Case, Survey]) -> list[str]:
+    seen = {identity for case in training for identity in (case.id, *_identities(case, surveys))}
     return [
         f"{case.folder}: the patient of case {case.id} is in the training data too, so a score would be "
         "optimistic. Remove the case from one of the two, or rename it if this is another person."
         for case in outside.labelled
-        if surveys[case].voxel_hash in scans or case.patient in names
+        if seen.intersection(_identities(case, surveys))
     ]

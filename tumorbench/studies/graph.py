@@ -140,7 +140,7 @@ class Graph:
 
     def _score(self, arm: str, name: str) -> Step:
         cohort = self.data.cohorts[name]
-        settings = {"scheme": cohort.scheme.plain(), "references": self._content(cohort.cases, [], True)}
+        settings = {"scheme": cohort.scheme.identity(), "references": self._content(cohort.cases, [], True)}
         return _step(
             "score",
             settings,

@@ -17,7 +17,7 @@ from tumorbench.engine.store import Store
 from tumorbench.errors import InputError
 from tumorbench.priors.channels import Channel
 from tumorbench.reporting import layout
-from tumorbench.studies.budget import BudgetPlanner
+from tumorbench.studies.budget import BudgetPlanner, scalable_arms
 from tumorbench.studies.cache import CaseCache
 from tumorbench.studies.cohorts import CV, StudyData, open_study_data
 from tumorbench.studies.costs import Estimator
@@ -90,7 +90,9 @@ class Run:
         """Timings differ from run to run, so the first resolution is recorded and later runs repeat it."""
         if self.budget is None:
             return None
-        arms = {arm: method.model_dump(mode="json", exclude_unset=True) for arm, method in self.study.methods.items()}
+        arms = {
+            arm: method.model_dump(mode="json", exclude_unset=True) for arm, method in scalable_arms(self.study).items()
+        }
         scans = [Channel(name=name) for name in self.data.fingerprint.channels]
         cases = [self.cache.content(case, scans, labels=True) for case in self.data.cohorts[CV].cases]
         key = digest(self.budget, arms, sorted(self.study.pinned), self.study.file.split.plain(), cases)
@@ -113,6 +115,8 @@ class Run:
         fits = {arm: sum(not self.store.has(s) for s in steps) for arm, steps in graph.fits.items()}
         if not any(fits.values()):
             return
+        from tumorbench.inference.device import describe_device
+
         say(f"{self.data.dataset.description.title}: {_cohort_sizes(self.data)}.")
         first = graph.recipes[next(arm for arm, count in fits.items() if count)].summary()
         say("; ".join(f"{name} {first[name]}" for name in _ANNOUNCED if name in first) + ".")
@@ -120,7 +124,10 @@ class Run:
         advice = (
             " To fit a shorter time, add a budget such as --budget 1h." if seconds > 3600 and not self.budget else ""
         )
-        say(f"Estimated time: {duration(seconds)}, with {sum(fits.values())} networks to train.{advice}")
+        say(
+            f"Networks to train: {sum(fits.values())}, on {describe_device()}. "
+            f"Estimated time: {duration(seconds)}.{advice}"
+        )
 
 
 _ANNOUNCED = ("spacing (mm)", "patch", "batch", "features", "steps", "optimizer", "flips")

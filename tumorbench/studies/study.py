@@ -91,6 +91,11 @@ def load_study(name: str | Path, overrides: Sequence[str] = ()) -> Study:
             methods[arm] = parse_method({k: v for k, v in file.base.items() if k in known} | own, place)
         except InputError as error:
             problems += error.problems
+    problems += [
+        f"--set {key[1]}: every arm has its own value, so this changes nothing. Set arms.NAME.{key[1]}."
+        for key in keys
+        if key[0] == "base" and key[1:] and all(key[1] in own for own in file.arms.values())
+    ]
     named = [file.compare.against, *(arm for method in methods.values() for arm in method.upstream)]
     problems += [
         f"{source}: there is no arm '{arm}'. {suggest(arm, file.arms)}" for arm in named if arm and arm not in file.arms
@@ -111,7 +116,8 @@ def _override(values: dict[str, Any], text: str) -> list[str]:
         key.insert(0, "base")
     parsed = parse_yaml(value, f"--set {name}") if not value.startswith("{case}") else value
     section = values
-    if key[0] == "arms" and len(key) > 2 and key[1] not in (arms := values.get("arms") or {}):
+    adds_arm = len(key) == 2 and parsed is not None
+    if key[0] == "arms" and key[1:] and not adds_arm and key[1] not in (arms := values.get("arms") or {}):
         raise InputError(f"--set {text}: there is no arm '{key[1]}'. {suggest(key[1], map(str, arms))}")
     for part in key[:-1]:
         inner = section.get(part) or {}
@@ -119,4 +125,6 @@ def _override(values: dict[str, Any], text: str) -> list[str]:
             raise InputError(f"--set {text}: '{part}' has no keys. Set it as a whole.")
         section[part] = section = dict(inner)  # a copy, since YAML anchors share one mapping among arms
     section[key[-1]] = parsed
+    if key[0] == "arms" and len(key) == 2 and parsed is None:
+        del section[key[-1]]
     return key

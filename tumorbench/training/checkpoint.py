@@ -1,6 +1,8 @@
 """Weights as safetensors, and resumable state as plain tensors. Loading either runs no code."""
 
+import os
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -37,9 +39,14 @@ def load_weights(network: nn.Module, folder: Path) -> None:
 
 
 def save_state(path: Path, state: dict[str, Any]) -> None:
-    with atomic(path) as scratch:
-        torch.save(state, scratch)
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        torch.save(state, file)
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could leave an empty file in place of the last good one
 
 
 def load_state(path: Path) -> dict[str, Any]:
-    return torch.load(path, map_location="cpu", weights_only=True)
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (EOFError, OSError, RuntimeError, UnpicklingError):
+        raise InputError(f"{path}: this checkpoint is damaged. Delete it to train the fold from its start.") from None

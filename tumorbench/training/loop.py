@@ -84,7 +84,6 @@ class Trainer:
                 loss, dice = _summarise(outcomes)
                 validation_loss, validation_dice = _summarise(self.validate(settings.validation_batches))
                 if not all(math.isfinite(value) for value in (loss, validation_loss) if value is not None):
-                    checkpoint.unlink(missing_ok=True)
                     raise InputError(
                         f"{label}: the loss stopped being finite by step {end}, so training has stopped. "
                         f"Lower the rate, for example with --set learning_rate={settings.learning_rate / 10:g}."

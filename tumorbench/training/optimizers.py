@@ -16,7 +16,10 @@ def make_optimizer(
 ) -> torch.optim.Optimizer:
     rate, decay = settings.learning_rate, settings.weight_decay
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(parameters, rate, momentum=0.99, nesterov=True, weight_decay=decay, fused=True)
+        sgd = torch.optim.SGD(parameters, rate, momentum=0.99, nesterov=True, weight_decay=decay, fused=True)
+        # Torch would leave the momentum uninitialised if the first step overflowed.
+        sgd.state.update({parameter: {"momentum_buffer": torch.zeros_like(parameter)} for parameter in parameters})
+        return sgd
     if settings.optimizer == "adam":
         return torch.optim.AdamW(parameters, rate, BETAS, weight_decay=decay, fused=True)
     return Muon(parameters, hidden_kernels, rate, decay)
@@ -38,7 +41,7 @@ class Muon(torch.optim.AdamW):
         self.kernels = kernels
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         overflow = getattr(self, "found_inf", None)  # set by the loss scaler
         (group,) = self.param_groups
         for kernel in self.kernels:
