@@ -19,13 +19,16 @@ def prepare(work: Path, data: Path | None, count: int) -> None:
         write_phantoms(Phantoms(cases=2, spacing=1), data)
     dataset, raw = open_dataset(data), work / "raw" / NNUNET_NAME
     (raw / "imagesTr").mkdir(parents=True)
+    # The first case is scored, so it should have all three regions.
+    cases = sorted(dataset.labelled, key=lambda case: case.metadata.get("grade") != "HGG")
     for number in range(count):
-        # Repeated cases are moved by a voxel each time, or our cache would recognise them.
-        shift, index = divmod(number, len(dataset.labelled))
-        case, name = dataset.labelled[index], f"case{number:03}"
+        # Repeated cases are moved and brightened a little each time, or our cache would recognise them.
+        shift, index = divmod(number, len(cases))
+        case, name = cases[index], f"case{number:03}"
         for channel, (label, source) in enumerate(case.images.items()):
             volume, path = read_volume(source.path), work / "data" / f"{name}_{label}.nii.gz"
-            write_volume(path, Volume(np.roll(volume.array, shift, axis=2), volume.grid))
+            image = np.where(volume.array > 0, volume.array + shift, volume.array)
+            write_volume(path, Volume(np.roll(image, shift, axis=2), volume.grid))
             (raw / "imagesTr" / f"{name}_{channel:04}.nii.gz").symlink_to(path)
         reference = case.read_reference(dataset.scheme)
         labels = np.roll(reference.array, shift, axis=2)

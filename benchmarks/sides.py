@@ -13,7 +13,8 @@ import numpy as np
 from benchmarks.inputs import NNUNET_NAME
 
 PATCH = (128, 128, 128)
-SAMPLES = 40
+SMALL_PATCH = (64, 64, 64)  # for training on a CPU, where a full-size step takes a minute
+SAMPLES = 80
 STEPS = 3
 
 
@@ -64,14 +65,14 @@ def ants_tissues(work):
     return mean_seconds(classify, 1)
 
 
-def our_trainer(work, channels=4):
+def our_trainer(work, channels=4, patch=PATCH):
     """At 7 channels, three scans are used twice, and augmented as the stock trainer would augment any channel."""
     from tumorbench.api.running import open_run
     from tumorbench.methods.contract import Fit
     from tumorbench.methods.unet_runtime import make_trainer
     from tumorbench.studies.recipes import resolve_recipes
 
-    run = open_run("baseline", work / "data", out=work / "ours", settings=[f"patch={list(PATCH)}", "batch=2"])
+    run = open_run("baseline", work / "data", out=work / "ours", settings=[f"patch={list(patch)}", "batch=2"])
     recipe = resolve_recipes(run.study, run.data, {})["unet"]
     cases = [run.cache.training_case(case, recipe) for case in run.data.cohorts["cv"].cases]
     cases = [replace(case, channels=(case.channels * 2)[:channels]) for case in cases]
@@ -79,19 +80,18 @@ def our_trainer(work, channels=4):
     return recipe, make_trainer(recipe, Fit(cases, [], 0, 0, ""))
 
 
-def nnunet_trainer(work):
+def nnunet_trainer(work, patch=PATCH):
     import torch
     from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
+    from tumorbench.planning.architecture import fit_architecture
+    from tumorbench.planning.nnunet_plans import nnunet_architecture
+
     folder = work / "preprocessed" / NNUNET_NAME
     plans, dataset = (json.loads((folder / name).read_text()) for name in ("nnUNetPlans.json", "dataset.json"))
-    from tumorbench.planning.architecture import fit_architecture
-
-    # Both sides get the plan of the whole BraTS dataset, whatever these few cases would be given.
-    architecture, _ = fit_architecture((1, 1, 1), PATCH)
-    configuration = plans["configurations"]["3d_fullres"]
-    configuration |= {"patch_size": PATCH, "batch_size": 2}
-    configuration["architecture"]["arch_kwargs"]["strides"] = architecture.strides
+    # Both sides get the same patch and network, whatever these few cases would be given.
+    architecture = nnunet_architecture(fit_architecture((1, 1, 1), patch)[0])
+    plans["configurations"]["3d_fullres"] |= {"patch_size": patch, "batch_size": 2, "architecture": architecture}
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     trainer = nnUNetTrainer(plans | {"continue_training": False}, "3d_fullres", "all", dataset, device)
     trainer.initialize()
@@ -120,8 +120,14 @@ def nnunet_augmentation(work, channels):
     return mean_seconds(lambda _: next(loader), SAMPLES // 2) / 2
 
 
+def training_patch():
+    import torch
+
+    return PATCH if torch.cuda.is_available() else SMALL_PATCH
+
+
 def our_training(work):
-    return mean_seconds(our_trainer(work)[1].step, STEPS)
+    return mean_seconds(our_trainer(work, patch=training_patch())[1].step, STEPS)
 
 
 def nnunet_training(work):
@@ -130,7 +136,7 @@ def nnunet_training(work):
     from tumorbench.engine.parallel import usable_cores
 
     os.environ["nnUNet_n_proc_DA"] = "0" if usable_cores() < 4 else str(usable_cores() - 1)  # noqa: SIM112
-    trainer = nnunet_trainer(work)
+    trainer = nnunet_trainer(work, training_patch())
     loader, _ = trainer.get_dataloaders()
     return mean_seconds(lambda _: trainer.train_step(next(loader)), STEPS)
 
@@ -144,7 +150,7 @@ def our_prediction(work):
 
     recipe, trainer = our_trainer(work)
     network, tiling, image = trainer.network.eval(), recipe.tiling.model_copy(update={"flips": 2}), one_tile()
-    return mean_seconds(lambda _: predict_logits([lambda x: network(x)[0]], image, tiling, trainer.device), 2) / 2
+    return mean_seconds(lambda _: predict_logits([lambda x: network(x)[0]], image, tiling, trainer.device), 1) / 2
 
 
 def nnunet_prediction(work):
@@ -158,7 +164,7 @@ def nnunet_prediction(work):
     predictor.configuration_manager = SimpleNamespace(patch_size=PATCH)
     predictor.label_manager = trainer.label_manager
     image = torch.from_numpy(one_tile())
-    return mean_seconds(lambda _: predictor.predict_sliding_window_return_logits(image), 2) / 2
+    return mean_seconds(lambda _: predictor.predict_sliding_window_return_logits(image), 1) / 2
 
 
 def scoring_inputs(work):

@@ -43,7 +43,8 @@ def preprocess(
     data: Place, out: Place, *, study: Place = "baseline", settings: Sequence[str] = (), dataset: Place | None = None
 ) -> Path:
     """Check, plan and preprocess at full size, into the store that `run` with the same `out` uses."""
-    opened = open_run(study, data, out=out, settings=settings, dataset=dataset)
+    # Preprocessing is the same for any number of folds, and one fold suits any number of cases.
+    opened = open_run(study, data, out=out, settings=[*settings, "split.folds=1"], dataset=dataset)
     opened.prepare()
     return opened.store.root
 

@@ -50,12 +50,12 @@ def _configuration(key: str, plan: Plan, fingerprint: Fingerprint) -> dict[str, 
         "normalization_schemes": ["CTNormalization" if flag else "ZScoreNormalization" for flag in ct],
         "use_mask_for_norm": [plan.masked and not flag for flag in ct],
         **resampling,
-        "architecture": _architecture(plan.architecture),
+        "architecture": nnunet_architecture(plan.architecture),
         "batch_dice": plan.batch_dice,
     }
 
 
-def _architecture(architecture: Architecture) -> dict[str, Any]:
+def nnunet_architecture(architecture: Architecture) -> dict[str, Any]:
     plain, dimensions = architecture.plain(), architecture.dimensions
     return {
         "network_class_name": "dynamic_network_architectures.architectures.unet.PlainConvUNet",

@@ -16,7 +16,7 @@ from tumorbench.studies.recipes import Choices, resolve_recipes
 from tumorbench.studies.study import Study
 
 AIM = 0.97  # of the budget, since the speed of a machine wanders
-MAX_PREDICTION_SHARE = 0.15  # flips are given up before prediction takes more of the time
+MAX_PREDICTION_SHARE = 0.1  # flips are given up before prediction takes more of the time
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*(d|h|m(?:in)?|s)\s*"

@@ -1,6 +1,7 @@
 """Spatial augmentation. The transform is drawn first, so only the voxels that it needs are read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 import torch
@@ -59,8 +60,7 @@ def cut_patch(
         return image, target
 
     grid = _sampling_grid(transform, centre - low, high - low, patch, device)
-    warped = torch.cat([_warp(channel[None], grid, nearest) for channel, nearest in zip(image, masks, strict=True)])
-    return warped, _warp_classes(target, int(classes[box].max()), grid)
+    return _warp(image, masks, target, int(classes[box].max()), grid)
 
 
 def _upload(arrays: Sequence[np.ndarray], device: torch.device) -> torch.Tensor:
@@ -81,14 +81,23 @@ def _sampling_grid(
     return ((z + vectors[3])[:, None, None] + y[:, None] + x)[None]
 
 
-def _warp(channels: torch.Tensor, grid: torch.Tensor, nearest: bool = False) -> torch.Tensor:
-    mode = "nearest" if nearest else "bilinear"
-    return functional.grid_sample(channels[None], grid, mode=mode, align_corners=False)[0]
+def _warp(
+    image: torch.Tensor, masks: Sequence[bool], classes: torch.Tensor, highest: int, grid: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each voxel takes the class whose interpolated indicator is largest; what none accounts for is outside."""
 
+    def sample(channels: list[torch.Tensor], mode: str) -> Iterator[torch.Tensor]:
+        # One call for all channels, since finding the neighbours costs more than weighing them.
+        yield from functional.grid_sample(torch.stack(channels)[None], grid, mode=mode, align_corners=False)[0]
 
-def _warp_classes(classes: torch.Tensor, highest: int, grid: torch.Tensor) -> torch.Tensor:
-    """The class whose interpolated indicator is largest. What no class accounts for is outside."""
-    values = torch.arange(max(highest, 0) + 1, dtype=classes.dtype, device=classes.device)
-    shares = _warp((classes == values[:, None, None, None]).float(), grid)
-    largest, winner = shares.max(dim=0)
-    return torch.where(largest > 1 - shares.sum(dim=0), winner, OUTSIDE).to(classes.dtype)
+    indicators = [(classes == value).float() for value in range(max(highest, 0) + 1)]
+    linear = sample([*compress(image, [not mask for mask in masks]), *indicators], "bilinear")
+    nearest = sample(list(compress(image, masks)), "nearest")
+    warped = torch.stack([next(nearest if mask else linear) for mask in masks])
+    shares = list(linear)
+    largest = 1 - sum(shares[1:], shares[0])
+    winner = torch.full_like(largest, OUTSIDE, dtype=classes.dtype)
+    for value, share in enumerate(shares):
+        winner.masked_fill_(share > largest, value)
+        largest = torch.maximum(largest, share)
+    return warped, winner
