@@ -17,7 +17,8 @@ base:
   learning_rate: 0.01
   warmup: 0.03
   output_bias: -3
-  foreground: 0.5
+  foreground: 0.75
+  jitter: 0.33
   batch_dice: true
 arms:
   BLM: {}

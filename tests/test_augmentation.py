@@ -45,6 +45,16 @@ def test_context_does_not_change_the_stream_of_patches(make_sampler):
     assert not torch.equal(plain(0)[0], make_sampler(1, seed=1)(0)[0])
 
 
+def test_shading_adds_a_smooth_field_to_scans_and_leaves_context_alone():
+    plain, shaded = torch.zeros(2, 2, 6, 6, 6)
+    augment_intensities(plain, [0], Streams(0, 0, 0, 0))
+    augment_intensities(shaded, [0], Streams(0, 0, 0, 0), shading=1)
+    assert not plain.any()
+    assert not shaded[1].any()
+    assert shaded[0].std() > 0.01
+    assert shaded[0].diff(n=2).abs().max() < 1e-5
+
+
 def test_mapped_and_resident_cases_give_the_same_patches(make_sampler, monkeypatch):
     resident = make_sampler()
     monkeypatch.setattr(sampler_module, "RESIDENT_BYTES", 0)

@@ -139,7 +139,7 @@ class Readbacks(TorchDispatchMode):
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_a_step_with_loss_scaling_reads_nothing_back(trainer, optimizer):
-    scaled = trainer(optimizer=optimizer)
+    scaled = trainer(optimizer=optimizer, shading=0.5)
     scaled.scaler = torch.amp.GradScaler("cpu")
     with Readbacks() as readbacks:
         for step in range(12):

@@ -74,7 +74,7 @@ class UNetRecipe(LearnedRecipe):
                 "foreground share": f"{training.foreground:g}" + (", off centre" if training.jitter else ""),
                 "Dice loss": "pooled over the batch" if training.batch_dice else "per sample",
                 "deep supervision": "on" if training.deep_supervision else "off",
-                "augmentation": "on" if training.augment else "off",
+                "augmentation": ("nnU-Net's" + " and shading" * bool(training.shading)) if training.augment else "off",
                 "prediction": "whole image" if self.tiling.whole_in_multiples_of else "sliding window",
                 "flips": str(len(self.tiling.mirrors())),
             }
@@ -105,6 +105,7 @@ class UNet(ImageMethod):
     batch_dice: bool | None = None
     deep_supervision: bool = True
     augment: bool = True
+    shading: float = Field(0, ge=0, le=1)
     flips: Flips = 8
     tiles: Literal["patch", "whole"] = "patch"
 
@@ -168,5 +169,6 @@ class UNet(ImageMethod):
 
 
 _PASSED_TO_TRAINING = {
-    "steps", "optimizer", "weight_decay", "warmup", "output_bias", "foreground", "jitter", "deep_supervision", "augment"
+    "steps", "optimizer", "weight_decay", "warmup", "output_bias", "foreground", "jitter", "deep_supervision", "augment",
+    "shading",
 }  # fmt: skip

@@ -22,6 +22,7 @@ _QUICK = {
     "output_bias": -3,
     "foreground": 0.75,
     "jitter": 0.33,
+    "shading": 0.8,
 }
 _QUICK_RATES = {"sgd": 1e-2, "adam": 1e-2, "muon": 1e-2}
 

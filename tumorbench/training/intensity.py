@@ -1,4 +1,4 @@
-"""nnU-Net's intensity augmentations. Parameters come from the host, so nothing waits for the device."""
+"""Intensity augmentations. Parameters come from the host, so nothing waits for the device."""
 
 import math
 from collections.abc import Callable
@@ -74,7 +74,17 @@ def _moments(image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return mean, (image - mean).square_().mean().sqrt()
 
 
-# Name, chance per sample, chance per channel, change.
+def shade(image: torch.Tensor, shared: float, random: np.random.Generator) -> torch.Tensor:
+    """Scale, shift and a smooth field, as a large tumour or a coil's bias leaves in a z-scored scan."""
+    gain = math.exp(random.normal(0, 0.2))
+    corners = torch.from_numpy((random.normal(0, 0.3) + random.normal(0, 0.3, (1, 1, 2, 2, 2))).astype(np.float32))
+    corners = corners.to(image.device, non_blocking=True)
+    return functional.interpolate(corners, image.shape, mode="trilinear", align_corners=True)[0, 0].add_(
+        image, alpha=gain
+    )
+
+
+# nnU-Net's list: name, chance per sample, chance per channel, change.
 CHANGES: list[tuple[str, float, float, Change]] = [
     ("noise", 0.1, 1, add_noise),
     ("blur", 0.2, 0.5, blur),
@@ -86,10 +96,11 @@ CHANGES: list[tuple[str, float, float, Change]] = [
 ]
 
 
-def augment_intensities(images: torch.Tensor, channels: list[int], streams: Streams) -> None:
+def augment_intensities(images: torch.Tensor, channels: list[int], streams: Streams, shading: float = 0) -> None:
     """Change the given channels of (channel, z, y, x) in place. No channel's draws depend on another's."""
-    draws = streams.of("intensity").random((len(CHANGES), 2))
-    for (name, sample_chance, channel_chance, change), (gate, shared) in zip(CHANGES, draws, strict=True):
+    changes: list[tuple[str, float, float, Change]] = [*CHANGES, ("shading", shading, 1, shade)]
+    draws = streams.of("intensity").random((len(changes), 2))
+    for (name, sample_chance, channel_chance, change), (gate, shared) in zip(changes, draws, strict=True):
         if gate < sample_chance:
             for channel in channels:
                 random = streams.of(f"{name} {channel}")

@@ -68,7 +68,9 @@ class PatchSampler:
         image, target = cut_patch(images, classes, corner, self.settings.patch, transform, masks, self.device)
         if not self.augment:
             return image, target
-        augment_intensities(image, [at for at, role in enumerate(self.roles) if role == "intensity"], streams)
+        augment_intensities(
+            image, [at for at, role in enumerate(self.roles) if role == "intensity"], streams, self.settings.shading
+        )
         inside = (target != OUTSIDE).float()
         for channel, masked in zip(image, self.masked, strict=True):
             if masked:

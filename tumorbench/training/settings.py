@@ -24,6 +24,7 @@ class Training(Settings):
     batch_dice: bool
     deep_supervision: bool
     augment: bool
+    shading: float  # the chance of an augmentation that nnU-Net lacks
 
     @property
     def epochs(self) -> int:
