@@ -47,8 +47,9 @@ def test_context_does_not_change_the_stream_of_patches(make_sampler):
 
 def test_shading_adds_a_smooth_field_to_scans_and_leaves_context_alone():
     plain, shaded = torch.zeros(2, 2, 6, 6, 6)
-    augment_intensities(plain, [0], Streams(0, 0, 0, 0))
-    augment_intensities(shaded, [0], Streams(0, 0, 0, 0), shading=1)
+    without_noise = Streams(0, 0, 1, 0)
+    augment_intensities(plain, [0], without_noise)
+    augment_intensities(shaded, [0], without_noise, shading=1)
     assert not plain.any()
     assert not shaded[1].any()
     assert shaded[0].std() > 0.01

@@ -31,9 +31,9 @@ def pretend(monkeypatch, seconds_per_element):
 def choose(phantoms, tmp_path, monkeypatch):
     pretend(monkeypatch, 5e-8)
 
-    def plan(budget, arms=None, base=None, settings=()):
+    def plan(budget, arms=None, base=None, settings=(), **more):
         content = {"split": {"test": 2, "folds": 2}, "base": base or {}, "arms": arms or {"a": {}}}
-        (tmp_path / "s.yaml").write_text(yaml.safe_dump(content))
+        (tmp_path / "s.yaml").write_text(yaml.safe_dump(content | more))
         run = running.open_run(tmp_path / "s.yaml", phantoms, out=tmp_path / "out", settings=settings, budget=budget)
         choices = BudgetPlanner(run.estimator, run.budget, run.began).choose()
         return choices, run.estimator.cost(run._graph({"choices": choices}).recipes).total
@@ -96,3 +96,10 @@ def test_a_budget_is_resolved_once(phantoms, tmp_path, monkeypatch):
 def test_instance_norm_keeps_its_sliding_window(choose):
     assert choose("5m")[0]["a"]["tiles"] == "whole"
     assert "tiles" not in choose("5m", base={"norm": "instance"})[0]["a"]
+
+
+def test_a_study_may_name_settings_for_scaled_down_runs_only(choose):
+    study = {"base": {"optimizer": "adam"}, "scaled_down": {"optimizer": "muon"}}
+    assert choose("5m", **study)[0]["a"]["optimizer"] == "muon"
+    assert "optimizer" not in choose("99d", **study)[0]["a"]
+    assert "optimizer" not in choose("5m", settings=["optimizer=adam"], **study)[0]["a"]

@@ -104,3 +104,9 @@ def test_maps_beside_the_scans_are_no_cases(own_phantoms):
     tumorbench.tissues(case.images["t1"].path, case.folder)
     found = tumorbench.check(own_phantoms)
     assert (len(found["cases"]), found["problems"], len(found["ignored"])) == (10, [], 5)
+
+
+def test_the_tissues_command_overwrites_no_tumour_mask(case, tmp_path):
+    shutil.copy(case.reference, tmp_path / "scan_seg.nii.gz")
+    with pytest.raises(InputError, match=r"scan_seg\.nii\.gz: exists"):
+        tumorbench.tissues(shutil.copy(case.images["t1"].path, tmp_path / "scan.nii.gz"), tmp_path)

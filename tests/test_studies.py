@@ -143,6 +143,8 @@ def test_a_decathlon_task_trains_with_its_own_labels_and_predicts_bare_files(pha
     (data / "dataset.json").write_text(json.dumps(index))
     out = tumorbench.run("baseline", data, out=tmp_path / "out", settings=settings(TINY | {"split.folds": 1}))
     assert len(tumorbench.predict(out / "models/unet", data / "imagesTr", tmp_path / "predicted")) == 6
+    with pytest.raises(InputError, match="data folder"):
+        tumorbench.predict(out / "models/unet", data / "imagesTr", data / "labelsTr")
     scores = tumorbench.score(tmp_path / "predicted", data / "labelsTr").query("metric == 'dice'")
     assert set(scores["region"]) == {"rim", "core"}
     assert scores["value"].mean() > 0.6

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tumorbench.data.case import Case, Source
+from tumorbench.data.decathlon_layout import task_folder
 from tumorbench.data.discovery import LAYOUTS, recognise, refuse_writing_into
 from tumorbench.engine.progress import progress
 from tumorbench.errors import InputError, refuse
@@ -27,7 +28,7 @@ def predict(
     A case that cannot be read does not stop the others; the error for it comes at the end.
     """
     loaded, source, folder = Model.open(Path(model), exact), Path(scans), Path(out)
-    refuse_writing_into(source, folder)
+    refuse_writing_into(task_folder(source) or source, folder)
     cases = _find_cases(source, dataset, loaded)
     refuse([case.lacks(name) for case in cases for name in loaded.scans if name not in case.images])
     targets = [folder / f"{case.id}.nii.gz" for case in cases]

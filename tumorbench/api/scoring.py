@@ -8,6 +8,7 @@ import pandas as pd
 
 from tumorbench.data.case import require_grid
 from tumorbench.data.dataset import Dataset
+from tumorbench.data.decathlon_layout import task_folder
 from tumorbench.data.description import load_description
 from tumorbench.data.discovery import recognise
 from tumorbench.data.labels import MAX_LABELS, LabelScheme, label_values
@@ -62,10 +63,8 @@ def score(
 
 def _dataset_around(reference: Path, description: str | Path | None) -> Dataset | None:
     """The dataset that the references belong to. A Decathlon task says what its labels mean above labelsTr."""
-    folder = (reference.parent if reference.is_file() else reference).absolute()
-    if (folder.parent / "dataset.json").is_file():
-        return recognise(folder.parent, description)
-    return recognise(folder, description) if reference.is_dir() else None
+    folder = task_folder(reference) or reference
+    return recognise(folder, description) if folder.is_dir() else None
 
 
 def _by_case(folder: Path) -> dict[str, Path]:

@@ -22,6 +22,8 @@ def tissues(t1: str | Path, out: str | Path, bias: bool = True) -> list[Path]:
     arrays = {f"pve_{index}": share for index, share in enumerate(maps.fractions)}
     arrays |= {"seg": maps.labels, "pveseg": maps.dominant}
     paths = [Path(out, f"{stem(path)}_{name}.nii.gz") for name in arrays]
+    if paths[3].exists() and not paths[0].exists():
+        raise InputError(f"{paths[3]}: exists, and is not from an earlier tissue map. Give another --out.")
     for target, array in zip(paths, arrays.values(), strict=True):
         write_volume(target, Volume(array, scan.grid))
     return paths

@@ -11,6 +11,13 @@ from tumorbench.errors import InputError
 from tumorbench.imaging.nifti import stem
 
 
+def task_folder(path: Path) -> Path | None:
+    """The task that `path` is a part of, if it is a folder such as imagesTr or a file in one."""
+    folder = (path.parent if path.is_file() else path).absolute()
+    inside = folder.name.startswith(("imagesT", "labelsT")) and (folder.parent / "dataset.json").is_file()
+    return folder.parent if inside else None
+
+
 def find_cases(root: Path, images: Sequence[Path], description: Description) -> Dataset | None:
     index = root / "dataset.json"
     content = read_json(index) if index.is_file() else None

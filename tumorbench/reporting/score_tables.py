@@ -153,7 +153,7 @@ def gains(results: Results, cohort: str) -> Table:
         for case, gain in mean[mean >= GAIN].items():
             rows.append([arm, case, group_of[case], *(f"{100 * value:+.1f}" for value in (*change.loc[case], gain))])
         notes.append(
-            f"{arm}: {(mean >= GAIN).sum()} of {len(mean)} cases gain that much; {(mean <= -GAIN).sum()} lose it."
+            f"{arm}: {(mean >= GAIN).sum()} of {len(mean)} cases gain that much; {(mean <= -GAIN).sum()} lose that."
         )
     title = (
         f"Cases whose mean Dice gains {100 * GAIN:.0f} points or more over {results.against}, {cohort_title(cohort)}"

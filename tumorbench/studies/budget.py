@@ -80,12 +80,14 @@ class BudgetPlanner:
         choices = {}
         for arm, method in self.arms.items():
             sizes = rung.size_settings(self.estimator.data.fingerprint, method.dimensions)
+            asked = {k: v for k, v in self.estimator.study.file.scaled_down.items() if sizes and k not in self.fixed}
+            method = UNet.parse(method.model_dump(exclude_unset=True) | asked, "scaled_down")
             named = "optimizer" in method.model_fields_set | self.fixed
             filled = rung.open_settings(method.optimizer if named else None)
             settings = {key: value for key, value in filled.items() if key not in method.model_fields_set}
             if "norm" in method.model_fields_set | self.fixed and method.norm != "batch":
                 settings.pop("tiles", None)  # instance norm must see tiles of the size that it was trained on
-            settings |= sizes | {"flips": min(flips, method.flips), "steps": steps}
+            settings |= sizes | asked | {"flips": min(flips, method.flips), "steps": steps}
             choices[arm] = {key: value for key, value in settings.items() if key not in self.fixed}
         return choices
 

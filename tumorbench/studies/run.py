@@ -95,7 +95,8 @@ class Run:
         }
         scans = [Channel(name=name) for name in self.data.fingerprint.channels]
         cases = [self.cache.content(case, scans, labels=True) for case in self.data.cohorts[CV].cases]
-        key = digest(self.budget, arms, sorted(self.study.pinned), self.study.file.split.plain(), cases)
+        file = self.study.file
+        key = digest(self.budget, arms, file.scaled_down, sorted(self.study.pinned), file.split.plain(), cases)
         path = self.store.entry("budgets", key).with_suffix(".json")
         if (self.earlier.get("budget") or {}).get("key") == key:
             return self.earlier["budget"]

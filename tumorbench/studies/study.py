@@ -27,6 +27,7 @@ class StudyFile(Settings):
     seed: int = Field(0, ge=0)
     split: SplitSettings = SplitSettings()
     base: dict[str, Any] = {}
+    scaled_down: dict[str, Any] = {}  # replaces settings of the base where a budget cannot pay for full size
     arms: dict[str, dict[str, Any]] = Field(min_length=1)
     compare: Comparison = Comparison()
     tissue_agreement: bool = False  # also make the tissue maps from the other T1 input, and compare
@@ -78,8 +79,9 @@ def load_study(name: str | Path, overrides: Sequence[str] = ()) -> Study:
 
     base_type = method_type(file.base.get("method", DEFAULT_METHOD), f"{source}: base")
     problems = [
-        f"{source}: base: unknown key '{key}'. {suggest(key, [*base_type.model_fields, *StudyFile.model_fields])}"
-        for key in file.base
+        f"{source}: {section}: unknown key '{key}'. {suggest(key, [*base_type.model_fields, *StudyFile.model_fields])}"
+        for section, keys_given in (("base", file.base), ("scaled_down", file.scaled_down))
+        for key in keys_given
         if key not in base_type.model_fields
     ]
     methods = {}
