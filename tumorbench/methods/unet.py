@@ -168,7 +168,6 @@ class UNet(ImageMethod):
         return self.patch if self.dimensions == 2 else [self.patch[axis] for axis in plan.transpose]
 
 
-_PASSED_TO_TRAINING = {
-    "steps", "optimizer", "weight_decay", "warmup", "output_bias", "foreground", "jitter", "deep_supervision", "augment",
-    "shading",
-}  # fmt: skip
+# Settings that the training takes as they are.
+_PASSED_TO_TRAINING = {"steps", "optimizer", "weight_decay", "warmup", "output_bias"}
+_PASSED_TO_TRAINING |= {"foreground", "jitter", "deep_supervision", "augment", "shading"}
