@@ -28,7 +28,18 @@ TOLERANCE = {"fit": 2e-3, "predict": 0.03, "agreement": 0.1}
 @pytest.fixture(scope="module")
 def outputs(phantoms, tmp_path_factory):
     arms = ["arms.CIM=null", f"arms.BLM={{method: threshold, rules: {RULES}}}"]
-    small = settings(TINY | {"steps": 10, "optimizer": "sgd", "output_bias": 0, "split.test": 2, "split.folds": 1})
+    small = settings(
+        TINY
+        | {
+            "steps": 10,
+            "jitter": 0,
+            "warmup": 0.03,
+            "optimizer": "sgd",
+            "output_bias": 0,
+            "split.test": 2,
+            "split.folds": 1,
+        }
+    )
     out = tumorbench.run("demo", phantoms, out=tmp_path_factory.mktemp("pinned"), settings=[*arms, *small])
     store = out / ".store"
 
