@@ -10,7 +10,7 @@ from tumorbench.engine.files import atomic
 from tumorbench.errors import InputError
 
 # Spreadsheets run a cell that starts like a formula, unless an apostrophe leads it. Numbers are safe.
-_FORMULA = r"(?=[=@\t\r]|[+-](?![\d.]+$))"
+_FORMULA = r"(?=[=@\t\r]|[+-](?![\d.]*$))"
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
