@@ -25,7 +25,7 @@ def new_case(finished, tmp_path):
 
 def test_the_study_covers_every_method(finished):
     assert {Model.open(folder).recipe.method for folder in (finished.out / "models").iterdir()} == {
-        name for name, method in METHODS.items() if method.recipe_type.portable
+        name for name, method in METHODS.items() if name != "masks"
     }
 
 

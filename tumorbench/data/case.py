@@ -1,6 +1,6 @@
 """Cases on disk, scans in memory, and what a method predicts for them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tumorbench.data.labels import LabelScheme, Translation
+from tumorbench.data.prompts import Prompt
 from tumorbench.errors import InputError, refuse
 from tumorbench.imaging.formats import named_as, read_volume, read_volumes
-from tumorbench.imaging.volume import Box, Grid, Volume, bounding_box
+from tumorbench.imaging.volume import Box, Grid, Volume, bounding_box, box_shape, enclosing, overlap, within
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Scan:
     id: str
     grid: Grid
     images: Mapping[str, np.ndarray]
+    prompts: Sequence[Prompt] = ()
+    target: np.ndarray | None = None  # the reference as a mask, only for what learns from it or says that it looks
 
     def floats(self, name: str, part: Any = ...) -> np.ndarray:
         """A float32 copy of a channel, or of the part that an index picks."""
@@ -123,6 +126,31 @@ class Prediction:
     grid: Grid
     scheme: LabelScheme
     doubt: Doubt | None = None  # where several folds made it
+    threshold: float = 0.5  # of the confidence, where the scheme has one label
+    values: Mapping[str, float] = field(default_factory=dict)  # of the case as a whole
+
+    @classmethod
+    def of_foreground(cls, confidence: np.ndarray, box: Box, grid: Grid, scheme: LabelScheme) -> "Prediction":
+        """From the one map of a scheme with one label."""
+        foreground = confidence.astype(np.float32, copy=False)
+        return cls(np.stack([1 - foreground, foreground]), box, grid, scheme)
+
+    @classmethod
+    def of_boxes(cls, parts: Sequence[tuple[Box, np.ndarray]], grid: Grid, scheme: LabelScheme) -> "Prediction":
+        """From a map in each of any number of boxes. Where they overlap, the higher confidence counts."""
+        around = enclosing([box for box, _ in parts])
+        foreground = np.zeros(box_shape(around), np.float32)
+        for box, confidence in parts:
+            place = foreground[within(box, around)]
+            np.maximum(place, confidence, out=place)
+        return cls.of_foreground(foreground, around, grid, scheme)
+
+    def foreground(self, box: Box | None = None) -> np.ndarray:
+        """The last map, which is the only one of a scheme with one label, in any box or on the whole grid."""
+        box = box or tuple(slice(0, size) for size in self.grid.shape)
+        confidence, shared = np.zeros(box_shape(box), np.float32), overlap(box, self.box)
+        confidence[within(shared, box)] = self.confidence[-1][within(shared, self.box)]
+        return confidence
 
     @classmethod
     def of_labels(cls, labels: Volume, scheme: LabelScheme) -> "Prediction":
@@ -131,7 +159,10 @@ class Prediction:
 
     def labels(self) -> Volume:
         labels = np.zeros(self.grid.shape, self.scheme.values.dtype)
-        labels[self.box] = self.scheme.decode(self.confidence)
+        if self.scheme.binary:
+            labels[self.box][self.confidence[-1] > self.threshold] = self.scheme.values[1]
+        else:
+            labels[self.box] = self.scheme.decode(self.confidence)
         return Volume(labels, self.grid)
 
     def whole_confidence(self) -> np.ndarray:

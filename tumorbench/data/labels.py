@@ -55,6 +55,10 @@ class LabelScheme(Settings):
         return np.array([0, *sorted(self.labels)], np.uint8 if max(self.labels) < 256 else np.uint16)
 
     @property
+    def binary(self) -> bool:
+        return len(self.labels) == 1 and self.painted is None
+
+    @property
     def nested(self) -> bool:
         """Whether the outputs are regions: so they are where each is the one before it less one label, as in BraTS."""
         sets = [*map(set, self.regions.values()), set()]

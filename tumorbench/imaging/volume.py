@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -144,3 +145,26 @@ def bounding_box(mask: np.ndarray) -> Box:
 
 def box_shape(box: Box) -> tuple[int, ...]:
     return tuple(side.stop - side.start for side in box)
+
+
+def enclosing(boxes: Sequence[Box]) -> Box:
+    """The smallest box around these; one voxel if there are none."""
+    sides = zip(*boxes or [(slice(0, 1),) * 3], strict=True)
+    return tuple(slice(min(s.start for s in side), max(s.stop for s in side)) for side in sides)
+
+
+def overlap(first: Box, second: Box) -> Box:
+    """It has no voxels if they do not meet."""
+    starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
+    return tuple(slice(at, max(min(a.stop, b.stop), at)) for at, a, b in zip(starts, first, second, strict=True))
+
+
+def within(box: Box, outer: Box) -> Box:
+    """As an index into an array that fills `outer`."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+
+
+def grown(box: Box, margins: Sequence[int], shape: Sequence[int]) -> Box:
+    """By so many voxels on each side, as far as the grid goes."""
+    sides = zip(box, margins, shape, strict=True)
+    return tuple(slice(max(side.start - int(by), 0), min(side.stop + int(by), size)) for side, by, size in sides)

@@ -16,9 +16,12 @@ from tumorbench.priors.channels import MASKS, Channel
 
 
 class MasksRecipe(Recipe):
-    portable = False
     written_in: LabelScheme
     values: dict[int, int]  # from those labels to ours
+
+    @property
+    def portable(self) -> bool:
+        return False
 
     def covers(self, case: Case) -> bool:
         return self.channels[0].files(case)[0].exists()

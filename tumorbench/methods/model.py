@@ -115,7 +115,7 @@ class Model:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return self.recipe.load(self.folds)
+        return self.recipe.predictor(self.folds)
 
     def read(self, case: Case) -> dict["Model", Scan]:
         """The input of this model and of each one upstream."""

@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue, PositiveInt, model_validator
 from tumorbench.data.labels import LabelScheme
 from tumorbench.errors import InputError
 from tumorbench.inference.tiling import Flips, Tiling
-from tumorbench.methods.contract import Fit, LearnedRecipe, Predictor, Recipe
+from tumorbench.methods.contract import Fit, PatchRecipe, Predictor, Recipe
 from tumorbench.methods.inputs import ImageMethod
 from tumorbench.own_code import ImportPath
 from tumorbench.planning.architecture import Architecture, Norm, fit_architecture
@@ -85,7 +85,7 @@ class Timing(NamedTuple):
     start: float = 0  # of a fit
 
 
-class UNetRecipe(NetworkRecipe, LearnedRecipe):
+class UNetRecipe(NetworkRecipe, PatchRecipe):
     training: Training
 
     def fit(self, job: Fit, folder: Path) -> None:
@@ -118,7 +118,7 @@ class UNetRecipe(NetworkRecipe, LearnedRecipe):
         return self.model_copy(update={"training": self.training.model_copy(update=lengths)})
 
     def fit_identity(self, brief: bool = False) -> dict[str, Any]:
-        return self.identity(brief) | {"tiling": None}
+        return super().fit_identity(brief) | {"tiling": None}
 
     def summary(self) -> dict[str, str]:
         training, network = self.training, self.architecture

@@ -38,7 +38,7 @@ def resolve_recipes(
         if isinstance(recipes.get(arm.name), LearnedRecipe) and any(study.arms[name].upstream for name in arm.upstream):
             problems.append(f"{place}: tumour_from names an arm that takes other arms' output. Name one that does not.")
         if isinstance(recipes.get(arm.name), LearnedRecipe) and not all(
-            study.methods[n].recipe_type.portable for n in arm.upstream
+            recipes[n].portable for n in arm.upstream if n in recipes
         ):
             problems.append(f"{place}: tumour_from names masks, which new scans would lack. Name a model.")
         if isinstance(recipes.get(arm.name), TunedRecipe):

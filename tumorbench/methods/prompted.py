@@ -1,0 +1,64 @@
+"""The settings of methods that segment inside a person's boxes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from tumorbench.data.labels import LabelScheme
+from tumorbench.errors import InputError
+from tumorbench.methods.contract import Method
+from tumorbench.priors.channels import Channel
+from tumorbench.priors.prompting import Count, Prompting, Share
+from tumorbench.settings import suggest
+
+
+def one_label(scheme: LabelScheme) -> LabelScheme:
+    """The scheme of a method that tells one thing from the rest."""
+    if not scheme.binary:
+        raise InputError(
+            f"it segments one region, and the data has {', '.join(scheme.regions)}. "
+            f"Name one in the study, as in `target: {next(iter(scheme.regions))}`."
+        )
+    return scheme.learned()
+
+
+def _as_range(value: Any) -> Any:
+    pair = [value, value] if isinstance(value, int | float) else value
+    if isinstance(pair, list | tuple) and all(isinstance(each, int | float) for each in pair):
+        return sorted(pair)
+    return pair
+
+
+class Boxed(Method):
+    prompts: str | None = None  # a file of boxes and clicks; without one, they are simulated
+    padding: tuple[Share, Share] = (0.1, 0.5)
+
+    _padding_range = field_validator("padding", mode="before")(_as_range)
+
+    @property
+    def prompting(self) -> Prompting:
+        return Prompting(file=self.prompts, padding=self.padding)
+
+
+class OneChannel(Boxed):
+    """A classical method, on one scan."""
+
+    channel: str = "t1ce"
+    threshold: float = Field(0.5, gt=0, lt=1)
+
+    def input_channels(self, available: Sequence[str]) -> tuple[Channel, ...]:
+        name = available[0] if len(available) == 1 and "channel" not in self.model_fields_set else self.channel
+        if name not in available:
+            raise InputError(f"needs the channel '{name}', which the data lacks. {suggest(name, available)}")
+        return (Channel(name=name),)
+
+
+class Clicked(OneChannel):
+    clicks: tuple[Count, Count] = (3, 5)
+
+    _click_range = field_validator("clicks", mode="before")(_as_range)
+
+    @property
+    def prompting(self) -> Prompting:
+        return super().prompting.model_copy(update={"clicks": self.clicks})
