@@ -1,11 +1,15 @@
 """Matching predicted lesions to true ones, by the rules of BraTS 2023."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from tumorbench.imaging.volume import bounding_box
+
+LESION_COLUMNS = ("volume_mm3", "dice", "precision", "recall")
 
 _TOUCHING = np.ones((3, 3, 3), bool)
 
@@ -33,3 +37,16 @@ def match_lesions(prediction: np.ndarray, reference: np.ndarray, dilations: int,
             wide = tuple(slice(min(s.start for s in side), max(s.stop for s in side)) for side in sides)
             lesions.append((np.isin(pieces[wide], touching), reference[wide] & (territories[wide] == number)))
     return Matching(lesions, count - len(matched))
+
+
+def lesion_scores(prediction: np.ndarray, reference: np.ndarray, spacing: Sequence[float]) -> list[dict[str, float]]:
+    """Rows of `LESION_COLUMNS`: each connected true piece against the predicted pieces that overlap it.
+
+    The order depends on the reference alone.
+    """
+    rows = []
+    for found, lesion in match_lesions(prediction > 0, reference > 0, 0, 0).lesions:
+        predicted, true, overlap = (int(np.count_nonzero(mask)) for mask in (found, lesion, found & lesion))
+        values = true * math.prod(spacing), 2 * overlap / (predicted + true), overlap / (predicted or 1), overlap / true
+        rows.append(dict(zip(LESION_COLUMNS, map(float, values), strict=True)))
+    return rows

@@ -123,8 +123,12 @@ METRICS = {
 }
 
 
+# Those that do not come from two masks, but from a confidence map or from the BraTS site.
+_OTHERS = {"roc_auc": "ROC AUC", "pr_auc": "Precision-recall AUC", "specificity": "specificity"}
+
+
 def metric_named(name: str) -> Metric:
-    return METRICS.get(name) or Metric(name, "%" if name == "specificity" else "")
+    return METRICS.get(name) or Metric(_OTHERS.get(name, name), "%" * (name in _OTHERS))
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,17 @@ CASE_PREDICTIONS = "case_predictions.csv"
 METHODS = "methods.txt"
 CASES = "stored/cases.csv"
 CURVES = "stored/curves.csv"
+CONFIDENCE = "stored/confidence.csv"  # arm, seed, cohort, case and evaluation.curves.CURVE_COLUMNS
+LESIONS = "stored/lesions.csv"  # the same four, and evaluation.lesions.LESION_COLUMNS
 AGREEMENT = "stored/tissue_agreement.csv"
 SLICES = "stored/slices.npz"
 SUMMARY = "stored/summary.txt"  # the main table, as a run prints it
 
-FOLD_AGREEMENT = "fold agreement"  # a name in CASE_PREDICTIONS
+# Names in CASE_PREDICTIONS.
+FOLD_AGREEMENT = "fold agreement"
+PROBABILITY = "probability"
+NO_TUMOUR = "no tumour found"
+VOLUME = "{} volume mm3"  # of a region
 
 TOP_LEVEL = (
     METHODS,
