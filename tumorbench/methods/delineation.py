@@ -1,0 +1,35 @@
+"""Outlining a lesion from boxes and clicks while a person waits, with no model and no study."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from tumorbench.data.case import Prediction, Scan
+from tumorbench.data.labels import LabelScheme
+from tumorbench.data.prompts import Prompt
+from tumorbench.errors import InputError
+from tumorbench.imaging.volume import Grid
+from tumorbench.methods.growing import Fuzzy, GrowCut
+from tumorbench.settings import suggest
+
+Tool = Literal["growcut", "fuzzy", "ensemble"]
+LESION = LabelScheme.of_labels({1: "lesion"})
+_GROWERS = {"growcut": GrowCut, "fuzzy": Fuzzy}
+
+
+def delineate(scan: Scan, method: Tool = "ensemble") -> Prediction:
+    """Of the scan's prompts, on its T1ce, or else on its first channel. `ensemble` is the mean of the other two."""
+    if method == "ensemble":
+        first, second = delineate(scan, "growcut"), delineate(scan, "fuzzy")
+        return replace(first, confidence=(first.confidence + second.confidence) / 2)
+    if method not in _GROWERS:
+        raise InputError(f"unknown method '{method}'. {suggest(method, [*_GROWERS, 'ensemble'])}")
+    channel = "t1ce" if "t1ce" in scan.images else next(iter(scan.images))
+    return _GROWERS[method](method=method).recipe([channel], LESION).predictor([])(scan, [])
+
+
+def warm_up() -> None:
+    """Compile or load the kernel, so that the first click does not wait for it."""
+    image = np.arange(64, dtype=np.float32).reshape(4, 4, 4)
+    delineate(Scan("", Grid.regular(image.shape, (1, 1, 1)), {"t1ce": image}, [Prompt((slice(1, 3),) * 3)]))
