@@ -1,4 +1,4 @@
-"""NRRD and MHA files, with their geometry as a NIfTI header."""
+"""NRRD and MHA files, with their geometry as a NIfTI header, and the pixels of DICOM files."""
 
 import math
 from pathlib import Path
@@ -40,3 +40,11 @@ def read_with_itk(path: Path) -> tuple[np.ndarray, Nifti1Header]:
         cause = str(error).strip().splitlines()[-1]
         raise InputError(f"{path}: truncated or damaged ({cause}). Copy or download it again.") from None
     return (np.moveaxis(array, -1, 0) if reader.GetNumberOfComponents() > 1 else array).T, header
+
+
+def read_dicom_frames(path: Path) -> np.ndarray | None:
+    """Decompressed and rescaled, with axes (frame, row, column). None if it fails: ITK's message names the file."""
+    try:
+        return SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(str(path), imageIO="GDCMImageIO"))
+    except RuntimeError:
+        return None
