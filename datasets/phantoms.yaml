@@ -1,4 +1,4 @@
 title: synthetic phantoms
 extends: brats
-case: Phantom_\d+_\d+
+case: (?P<patient>Phantom_\d+_\d+)(?:_v\d+)?
 synthetic: true

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 from scipy import ndimage
 
 from tumorbench.engine.parallel import map_threads
@@ -15,6 +16,7 @@ from tumorbench.settings import Settings
 VERSION = 1
 FIELD_OF_VIEW_MM = (160, 192, 160)
 NECROSIS, OEDEMA, ENHANCING = 1, 2, 4
+PONS_MM = np.array([-61, 8, 0])
 
 # Mean intensities of: outside, CSF, grey matter, white matter, oedema, necrosis, enhancing tumour.
 _CONTRAST = {
@@ -32,6 +34,16 @@ class Phantoms(Settings):
     noise: float = Field(0.05, ge=0)  # relative to white matter on T1
     bias: float = Field(0.2, ge=0, lt=1)  # from the field's weakest point to its strongest
     hidden_tumour: bool = False  # the tumour shows only in CASE_hint.nii.gz, for a positive control
+    lesions: int | None = Field(None, ge=1, le=40)  # so many small metastases, in place of one glioma
+    place: Literal["hemispheres", "brainstem"] = "hemispheres"
+    visits: int = Field(1, ge=1, le=20)  # so many of the cases are one patient's, whose tumour grows
+    missing: float = Field(0, ge=0, le=1)  # the share of cases that lack either FLAIR or T2
+
+    @model_validator(mode="after")
+    def _one_kind_of_tumour(self) -> Self:
+        if self.lesions and self.place == "brainstem":
+            raise ValueError("`lesions` lie in the hemispheres. Remove it, or `place`.")
+        return self
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,8 @@ class Phantom:
 
 
 def make_phantom(settings: Phantoms, number: int) -> Phantom:
-    random = np.random.default_rng([settings.seed, number])
+    patient, visit = divmod(number, settings.visits)
+    random, growth = np.random.default_rng([settings.seed, patient]), (1 + visit) ** 0.2
     shape = tuple(round(extent / settings.spacing) for extent in FIELD_OF_VIEW_MM)
     position = np.stack(np.meshgrid(*((np.arange(n) - n / 2) * settings.spacing for n in shape), indexing="ij"))
 
@@ -64,16 +77,33 @@ def make_phantom(settings: Phantoms, number: int) -> Phantom:
         tissues[radius((0, 8, 24 * side), (13, 17, 10)) < 1] = 2
         tissues[radius((6, 0, 10 * side), (10, 27, 7)) < 1] = 1
 
-    grade = ("HGG", "LGG")[number % 2]
-    centre = brain_axes * random.uniform(-0.38, 0.38, 3)
-    reach = radius(centre, random.uniform(18, 32, 3)) * (1 + 0.12 * smooth_field(24))
-    labels = np.select([reach < 0.7, reach < 1], [NECROSIS, OEDEMA], 0).astype(np.uint8)
-    if grade == "HGG":
-        labels[(reach < 0.7) & (reach > random.uniform(0.3, 0.45))] = ENHANCING
-    elif random.random() < 0.7:  # low grades enhance in a patch or not at all
-        labels[(reach < 0.7) & (radius(centre + random.uniform(-6, 6, 3), (11, 11, 11)) < 1)] = ENHANCING
+    grade = ("HGG", "LGG")[patient % 2]
+    if settings.lesions:
+        labels = np.zeros(shape, np.uint8)
+        for centre, size in _metastases(settings, brain_axes, random):
+            reach = radius(centre, size * growth * random.uniform(0.9, 1.1, 3))
+            labels[(reach < 1.6) & (labels == 0) & (size > 5)] = OEDEMA
+            labels[reach < 1] = ENHANCING
+            labels[(reach < 0.5) & (size > 7)] = NECROSIS
+    elif settings.place == "brainstem":  # it swells the pons, and enhances in a small patch or not at all
+        tissues[radius(PONS_MM + np.array([6, 0, 0]), (23, 21, 22)) < 1] = 3
+        centre = PONS_MM + random.uniform(-2, 2, 3)
+        reach = radius(centre, growth * random.uniform((11, 14, 15), (14, 18, 19))) * (1 + 0.06 * smooth_field(24))
+        labels = np.select([reach < 0.8, reach < 1], [NECROSIS, OEDEMA], 0).astype(np.uint8)
+        if random.random() < 0.5:
+            labels[(reach < 0.8) & (radius(centre + random.uniform(-4, 4, 3), (5, 5, 5)) < 1)] = ENHANCING
+    else:
+        centre = brain_axes * random.uniform(-0.38, 0.38, 3)
+        reach = radius(centre, growth * random.uniform(18, 32, 3)) * (1 + 0.12 * smooth_field(24))
+        labels = np.select([reach < 0.7, reach < 1], [NECROSIS, OEDEMA], 0).astype(np.uint8)
+        if grade == "HGG":
+            labels[(reach < 0.7) & (reach > random.uniform(0.3, 0.45))] = ENHANCING
+        elif random.random() < 0.7:  # low grades enhance in a patch or not at all
+            labels[(reach < 0.7) & (radius(centre + random.uniform(-6, 6, 3), (11, 11, 11)) < 1)] = ENHANCING
     labels[tissues == 0] = 0
 
+    if visit:  # the same head, scanned anew
+        random = np.random.default_rng([settings.seed, patient, visit])
     parts = np.select([labels == OEDEMA, labels == NECROSIS, labels == ENHANCING], [4, 5, 6], tissues)
     images = {}
     for name, means in _CONTRAST.items():
@@ -85,8 +115,25 @@ def make_phantom(settings: Phantoms, number: int) -> Phantom:
         images[name] = np.where(tissues > 0, np.maximum(image * random.uniform(0.6, 1.6), 1), 0).astype(np.int16)
     if settings.hidden_tumour:
         images["hint"] = np.where(labels > 0, (parts - 3) / 3, 0).astype(np.float32)
+    rank = np.random.default_rng([settings.seed, settings.cases, 0, 1]).permutation(max(settings.cases, number + 1))
+    if rank[number] < round(settings.missing * settings.cases):
+        del images[("flair", "t2")[rank[number] % 2]]
+    name = f"Phantom_{settings.seed}_{patient:03}" + f"_v{visit + 1}" * (settings.visits > 1)
     grid = Grid.regular(shape, (settings.spacing,) * 3)
-    return Phantom(f"Phantom_{settings.seed}_{number:03}", grade, grid, images, labels, tissues)
+    return Phantom(name, grade, grid, images, labels, tissues)
+
+
+def _metastases(
+    settings: Phantoms, brain_axes: np.ndarray, random: np.random.Generator
+) -> list[tuple[np.ndarray, float]]:
+    """Centres and radii in mm. Most are small, none slips between the voxels, and they keep apart."""
+    found: list[tuple[np.ndarray, float]] = []
+    for size in np.exp(random.uniform(np.log(2), np.log(10), settings.lesions or 0)):
+        places = random.uniform(-0.8, 0.8, (40, 3))
+        places = places[np.linalg.norm(places, axis=1) < 0.8] * brain_axes
+        room = [min((np.linalg.norm(place - centre) - other for centre, other in found), default=0) for place in places]
+        found.append((places[np.argmax(room)], max(size, settings.spacing)))
+    return found
 
 
 def write_phantoms(settings: Phantoms, root: Path) -> None:
