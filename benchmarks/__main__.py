@@ -35,6 +35,7 @@ ROWS = {
     "predict-exact": Row("case", "prediction.ours --exact", ("prediction.nnunet",)),
     "predict": Row("case", "prediction.ours", ("prediction.nnunet",)),
     "score": Row("case", "scoring.ours", ("scoring.monai", "scoring.deepmind")),
+    **{name: Row("box", f"delineation.ours {name}") for name in ("growcut", "fuzzy", "svm", "discriminant")},
     "help": Row("call", "commands.help_text"),
     "rerun": Row("call", "commands.finished_study"),
 }

@@ -10,23 +10,26 @@ from tumorbench.data.labels import LabelScheme
 from tumorbench.data.prompts import Prompt
 from tumorbench.errors import InputError
 from tumorbench.imaging.volume import Grid
-from tumorbench.methods.growing import Fuzzy, GrowCut
+from tumorbench.methods.boxwise import recipe_of
+from tumorbench.methods.growing import Fuzzy, GrowCut, Growing
 from tumorbench.settings import suggest
 
 Tool = Literal["growcut", "fuzzy", "ensemble"]
 LESION = LabelScheme.of_labels({1: "lesion"})
-_GROWERS = {"growcut": GrowCut, "fuzzy": Fuzzy}
+ENSEMBLE_THRESHOLD = 0.4  # midway between the two members' own
+_GROWERS: dict[str, type[Growing]] = {"growcut": GrowCut, "fuzzy": Fuzzy}
 
 
 def delineate(scan: Scan, method: Tool = "ensemble") -> Prediction:
     """Of the scan's prompts, on its T1ce, or else on its first channel. `ensemble` is the mean of the other two."""
     if method == "ensemble":
         first, second = delineate(scan, "growcut"), delineate(scan, "fuzzy")
-        return replace(first, confidence=(first.confidence + second.confidence) / 2)
+        return replace(first, confidence=(first.confidence + second.confidence) / 2, threshold=ENSEMBLE_THRESHOLD)
     if method not in _GROWERS:
         raise InputError(f"unknown method '{method}'. {suggest(method, [*_GROWERS, 'ensemble'])}")
     channel = "t1ce" if "t1ce" in scan.images else next(iter(scan.images))
-    return _GROWERS[method](method=method).recipe([channel], LESION).predictor([])(scan, [])
+    grower = _GROWERS[method](method=method)
+    return recipe_of(grower, grower.recipe_type, [channel], LESION).predictor([])(scan, [])
 
 
 def warm_up() -> None:
