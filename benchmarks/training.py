@@ -12,8 +12,8 @@ from tumorbench.api.running import open_run
 from tumorbench.engine.parallel import usable_cores
 from tumorbench.inference.device import can_compile
 from tumorbench.methods.contract import Fit
+from tumorbench.methods.network_runtime import make_trainer
 from tumorbench.methods.stock import MAX_WORKERS
-from tumorbench.methods.unet_runtime import make_trainer
 from tumorbench.planning.architecture import fit_architecture
 from tumorbench.planning.nnunet_plans import nnunet_architecture
 from tumorbench.studies.recipes import resolve_recipes

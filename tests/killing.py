@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 
 import tumorbench
-import tumorbench.methods.unet_runtime
+import tumorbench.methods.network_runtime
 import tumorbench.studies.results
 from tumorbench.training import loop
 

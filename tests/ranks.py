@@ -9,8 +9,8 @@ from support import BRATS, TINY, fingerprint
 from tumorbench.data.discovery import open_dataset
 from tumorbench.engine.store import Store
 from tumorbench.methods.contract import Fit
+from tumorbench.methods.network_runtime import make_trainer
 from tumorbench.methods.registry import parse_method
-from tumorbench.methods.unet_runtime import make_trainer
 from tumorbench.studies.cache import CaseCache
 from tumorbench.training.team import Team
 

@@ -10,10 +10,10 @@ from support import BRATS, fingerprint
 
 import tumorbench
 from tumorbench.api import running
-from tumorbench.methods import unet_runtime
+from tumorbench.methods import network_runtime
 from tumorbench.methods.registry import parse_method
+from tumorbench.methods.stepped import Timing
 from tumorbench.methods.stock import StockRecipe
-from tumorbench.methods.unet import Timing
 from tumorbench.planning.ladder import LADDER
 from tumorbench.studies.budget import BudgetPlanner, parse_budget
 from tumorbench.studies.recipes import resolve_recipes
@@ -28,7 +28,7 @@ def pretend(monkeypatch, seconds_per_element):
             size / 3 / math.prod(recipe.training.patch),
         )
 
-    monkeypatch.setattr(unet_runtime, "measure", measure)
+    monkeypatch.setattr(network_runtime, "measure", measure)
     monkeypatch.setattr(StockRecipe, "measure", measure)
 
 

@@ -11,7 +11,7 @@ from tumorbench.data.discovery import open_dataset
 from tumorbench.engine.store import Store
 from tumorbench.inference.device import can_compile
 from tumorbench.inference.tiler import predict_logits
-from tumorbench.methods import unet_runtime
+from tumorbench.methods import network_runtime
 from tumorbench.methods.contract import Fit
 from tumorbench.methods.registry import parse_method
 from tumorbench.studies.cache import CaseCache
@@ -25,10 +25,10 @@ def trainer(phantoms, tmp_path, monkeypatch):
     cache.hash_files(cases, [])
 
     def make(device, way="plain", **changes):
-        monkeypatch.setattr(unet_runtime, "best_device", lambda: torch.device(device))
-        monkeypatch.setattr(unet_runtime, "choose_way", lambda *_: way)
+        monkeypatch.setattr(network_runtime, "best_device", lambda: torch.device(device))
+        monkeypatch.setattr(network_runtime, "choose_way", lambda *_: way)
         recipe = parse_method(TINY | {"width": 16, "stages": 3} | changes, "test").resolve(fingerprint(), BRATS)
-        return recipe, unet_runtime.make_trainer(
+        return recipe, network_runtime.make_trainer(
             recipe, Fit([cache.training_case(c, recipe) for c in cases], [], 0, 0, "")
         )
 

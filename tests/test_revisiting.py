@@ -10,7 +10,7 @@ from support import RULES, TINY, dice, edit, load, record, snapshot, write_study
 import tumorbench
 from tumorbench.data.phantoms import Phantoms, write_phantoms
 from tumorbench.errors import InputError
-from tumorbench.methods import unet, unet_runtime
+from tumorbench.methods import network_runtime, stepped, unet
 from tumorbench.studies import cohorts, graph
 
 SMALL = {"split": {"test": 2, "folds": 2}, "base": TINY | {"steps": 10}, "arms": {"a": {}, "b": {"width": 4}}}
@@ -88,14 +88,14 @@ def test_an_ensemble_of_finished_predictions_recalls_their_confidence(later, tra
 
 
 def test_an_interrupted_retraining_goes_on_and_does_not_start_over(later, trained, monkeypatch):
-    fit = unet_runtime.fit
+    fit = network_runtime.fit
 
     def interrupted(*arguments):
         if len(trained) == 3:
             raise KeyboardInterrupt
         fit(*arguments)
 
-    monkeypatch.setattr(unet_runtime, "fit", interrupted)
+    monkeypatch.setattr(network_runtime, "fit", interrupted)
     with pytest.raises(KeyboardInterrupt):
         later.run(retrain=True)
     later.run(retrain=True)
@@ -105,9 +105,9 @@ def test_an_interrupted_retraining_goes_on_and_does_not_start_over(later, traine
 
 @pytest.mark.parametrize("budget", ["10m", None])
 def test_a_new_arm_gets_the_recorded_steps_of_a_budget(phantoms, tmp_path, trained, monkeypatch, budget):
-    monkeypatch.setattr(unet_runtime, "measure", lambda *_: unet.Timing(25, 0, 0))
+    monkeypatch.setattr(network_runtime, "measure", lambda *_: stepped.Timing(25, 0, 0))
     tumorbench.run("baseline", phantoms, out=tmp_path, settings=["split.folds=1"], budget="10m")
-    monkeypatch.setattr(unet_runtime, "measure", None)
+    monkeypatch.setattr(network_runtime, "measure", None)
     tumorbench.run(
         "baseline", phantoms, out=tmp_path, settings=["split.folds=1", "arms.thin={width: 4}"], budget=budget
     )
@@ -156,7 +156,7 @@ def test_a_dropped_arm_comes_back_untrained_even_if_its_model_was_the_only_copy(
 
 
 def test_a_change_that_is_taken_back_keeps_the_budget_and_the_store(phantoms, tmp_path, trained, monkeypatch):
-    monkeypatch.setattr(unet_runtime, "measure", lambda *_: unet.Timing(25, 0, 0))
+    monkeypatch.setattr(network_runtime, "measure", lambda *_: stepped.Timing(25, 0, 0))
     study = write_study(tmp_path, split={"folds": 1}, arms={"a": {}, "b": {}})
     tumorbench.run(study, phantoms, out=tmp_path / "out", store=tmp_path / "store", budget="10m")
     for changes in (["arms.b.augment=false"], []):

@@ -17,8 +17,8 @@ from tumorbench.engine.store import Store
 from tumorbench.errors import InputError
 from tumorbench.inference import device
 from tumorbench.methods.contract import Fit
+from tumorbench.methods.network_runtime import make_trainer
 from tumorbench.methods.registry import parse_method
-from tumorbench.methods.unet_runtime import make_trainer
 from tumorbench.networks.unet import UNet
 from tumorbench.planning.nnunet_plans import nnunet_plans
 from tumorbench.studies.cache import CaseCache

@@ -7,6 +7,8 @@ from pathlib import Path
 from tumorbench.data.case import LOW_AGREEMENT, Case, Prediction, Scan, Source
 from tumorbench.data.decathlon_layout import task_folder
 from tumorbench.data.discovery import LAYOUTS, is_table, recognise, refuse_writing_into
+from tumorbench.data.yolo import write_boxes
+from tumorbench.engine.files import write_json
 from tumorbench.engine.parallel import in_pipeline
 from tumorbench.engine.progress import say
 from tumorbench.errors import InputError, refuse
@@ -14,6 +16,8 @@ from tumorbench.imaging.formats import find_images, stem
 from tumorbench.imaging.nifti import write_volume
 from tumorbench.imaging.volume import Volume
 from tumorbench.methods.model import Model
+from tumorbench.reporting.layout import NO_TUMOUR, PROBABILITY
+from tumorbench.studies.values import case_values
 
 
 def predict(
@@ -25,15 +29,22 @@ def predict(
     probabilities: bool = False,
     dataset: str | Path | None = None,
     force: bool = False,
+    prompts: str | Path | None = None,
+    boxes: bool = False,
 ) -> list[Path]:
     """Write CASE.nii.gz for a case's folder or a dataset, on each scan's own grid. Returns those files.
+
+    A classifier also writes CASE.json, with the volumes and its probability. `prompts` is a table of boxes and clicks,
+    and `boxes` also writes YOLO's text files.
 
     A case that cannot be read does not stop the others; the error for it comes at the end.
     """
     loaded, source, folder = Model.open(Path(model), exact), Path(scans), Path(out)
     refuse_writing_into(task_folder(source) or source, folder)
     cases = [loaded.bind(case) for case in _find_cases(source, dataset, loaded)]
-    refuse([case.lacks(name) for case in cases for name in loaded.scans if name not in case.images])
+    refuse([case.lacks(name) for case in cases for name in loaded.lacking(case.images)])
+    if loaded.prompted and not prompts:
+        raise InputError(f"{model}: this model segments inside boxes. Give them with --prompts FILE.")
     targets = [folder / f"{case.id}.nii.gz" for case in cases]
     if source.resolve() in {target.resolve() for target in targets}:
         raise InputError(f"{source}: its prediction would overwrite it. Give another --out.")
@@ -45,8 +56,22 @@ def predict(
             loaded.require_familiar(case, scans)
         return scans
 
+    def segment(case: Case, scans: dict[Model, Scan]) -> Prediction:
+        if not prompts:
+            return loaded.predict(case, scans)
+        from tumorbench.data.prompt_files import read_prompts  # pandas is slow to import
+
+        return loaded.predict(case, scans, read_prompts(Path(prompts), case.id, scans[loaded].grid))
+
     def write(case: Case, prediction: Prediction) -> None:
         write_volume(folder / f"{case.id}.nii.gz", prediction.labels())
+        if boxes:
+            write_boxes(folder / "boxes", case.id, prediction)
+        if question := loaded.recipe.question:
+            chance = prediction.values.get(PROBABILITY)
+            result = NO_TUMOUR if chance is None else f"{question.column} {question.positive}: probability {chance:.3f}"
+            write_json(folder / f"{case.id}.json", case_values(prediction) | {"result": result, "use": "research only"})
+            say(f"Case {case.id}: {result}. For research use only.")
         if prediction.doubt and (agreement := prediction.doubt.agreement) < LOW_AGREEMENT:
             say(f"Case {case.id}: the model's folds agree only at Dice {agreement:.2f}. Look at this mask.")
         if probabilities and prediction.doubt:
@@ -56,8 +81,9 @@ def predict(
                 path = folder / "probabilities" / f"{case.id}_{_UNSAFE.sub('_', name)}.nii.gz"
                 write_volume(path, Volume(confidence, prediction.grid))
 
-    _ = loaded.predictor  # so that damaged weights are one error, and not one for each case
-    in_pipeline(cases, read, loaded.predict, write, "Predicting")
+    for part in loaded.parts:
+        _ = part.predictor  # so that damaged weights are one error, and not one for each case
+    in_pipeline(cases, read, segment, write, "Predicting")
     return targets
 
 

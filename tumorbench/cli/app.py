@@ -142,11 +142,23 @@ def predict(
         bool, typer.Option("--probabilities", help="Also write confidence and uncertainty maps.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Predict scans unlike the training data too.")] = False,
+    prompts: Annotated[
+        Path | None, typer.Option(help="A table of boxes and clicks. They replace a detector's.")
+    ] = None,
+    boxes: Annotated[bool, typer.Option("--boxes", help="Also write each slice's boxes as YOLO text files.")] = False,
     dataset: DatasetName = None,
 ) -> None:
     """Segment scans. Each mask has the grid and header of its scan."""
     written = tumorbench.predict(
-        model, scans, out, exact=exact, probabilities=probabilities, dataset=dataset, force=force
+        model,
+        scans,
+        out,
+        exact=exact,
+        probabilities=probabilities,
+        dataset=dataset,
+        force=force,
+        prompts=prompts,
+        boxes=boxes,
     )
     print(written[0] if len(written) == 1 else f"{len(written)} predictions in {out}")
 

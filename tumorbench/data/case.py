@@ -1,7 +1,7 @@
 """Cases on disk, scans in memory, and what a method predicts for them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +99,8 @@ class Case:
         )
 
 
+PROBABILITY, NO_TUMOUR = "probability", "no tumour found"  # the values of a classifier, one or the other
+NEGLIGIBLE = 1e-3
 LOW_AGREEMENT = 0.8  # among folds, below which a case should be looked at
 
 
@@ -144,6 +146,13 @@ class Prediction:
             place = foreground[within(box, around)]
             np.maximum(place, confidence, out=place)
         return cls.of_foreground(foreground, around, grid, scheme)
+
+    def trimmed(self) -> "Prediction":
+        """Of one label, without the confidence that is next to 0. Most of it is, and would fill the disk."""
+        confidence = self.confidence[-1] * (self.confidence[-1] >= NEGLIGIBLE)
+        part = bounding_box(confidence > 0)
+        box = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(part, self.box, strict=True))
+        return replace(self, confidence=np.stack([1 - confidence[part], confidence[part]]), box=box)
 
     def foreground(self, box: Box | None = None) -> np.ndarray:
         """The last map, which is the only one of a scheme with one label, in any box or on the whole grid."""

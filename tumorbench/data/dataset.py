@@ -9,6 +9,7 @@ from tumorbench.data.description import Description
 from tumorbench.data.labels import LabelScheme, Translation
 from tumorbench.data.names import name_key
 from tumorbench.engine.progress import say
+from tumorbench.errors import InputError
 from tumorbench.imaging.formats import named_as, stem
 
 Fault = tuple[str, str]  # a case, and what is wrong with it
@@ -56,6 +57,19 @@ class Dataset:
     def in_labels_of(self, scheme: LabelScheme, to_learn: bool) -> "Dataset":
         translation = Translation.between(self.scheme, scheme, to_learn, self.root) if self.labelled else None
         return replace(self, scheme=scheme, cases=tuple(replace(case, translation=translation) for case in self.cases))
+
+    def targeting(self, region: str) -> "Dataset":
+        """With that region as its only label, 1. Where it has just one label, that is taken for the region."""
+        regions = {"all": tuple(self.scheme.labels)} | {key.casefold(): own for key, own in self.scheme.regions.items()}
+        inside = regions["all"] if len(self.scheme.labels) == 1 else regions.get(region.casefold(), ())
+        if self.labelled and not inside:
+            raise InputError(
+                f"{self.root}: has no region {region}, the study's target. Its regions are "
+                f"{', '.join(self.scheme.regions)}: name one with --set target=NAME, or `all` for every label."
+            )
+        translation = Translation(self.scheme, {value: int(value in inside) for value in self.scheme.labels})
+        cases = tuple(replace(case, translation=translation) for case in self.cases)
+        return replace(self, scheme=LabelScheme.of_labels({1: region}), cases=cases)
 
 
 def combine(parts: Sequence[Dataset]) -> Dataset:

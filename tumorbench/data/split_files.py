@@ -20,6 +20,8 @@ def given_split(
     dataset: Dataset, cases: Sequence[Case], settings: SplitSettings, excluded: Collection[str]
 ) -> tuple[Split, str] | None:
     """With its source's name. None where the split is to be drawn."""
+    if settings.optimistic:
+        return None
     test, path = list(dataset.held_out), None if settings.file in ("auto", "none") else Path(settings.file)
     if path is None:
         if settings.file == "auto" and settings.test and (test or dataset.folds_file):

@@ -4,8 +4,9 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tumorbench.data.case import Case
 from tumorbench.errors import InputError
@@ -15,12 +16,29 @@ Patient = list[Case]
 
 
 class SplitSettings(Settings):
-    test: int = Field(0, ge=0)  # cases held out
-    folds: int = Field(5, ge=1)  # 1 trains once, on every case outside the test set
+    test: int | float = Field(0, ge=0)  # cases held out or, below 1, their share
+    folds: int | Literal["patients"] = 5  # 1 trains once; `patients` leaves each one out in turn
+    validation: float = Field(0, ge=0, lt=1)  # with one fold, the share of its cases that validate it
+    min_voxels: int = Field(0, ge=0)  # cases with fewer labelled voxels are left out
+    optimistic: bool = False  # train once on all cases and score on those, as some papers do
     balance: str | None = None  # metadata with an equal share of the test set for each value
     stratify: str | None = "grade"  # metadata kept in proportion, where the cases have it
     seed: int = 0
     file: str = "auto"  # a path; auto for the dataset's own folds where they fit, or none
+
+    @field_validator("test")
+    @classmethod
+    def _count_or_share(cls, test: float) -> float:
+        if test >= 1 and test % 1:
+            raise ValueError("give a whole number of cases, or a share below 1.")
+        return test if test % 1 else int(test)
+
+    @field_validator("folds", mode="before")
+    @classmethod
+    def _count_or_patients(cls, folds: Any) -> Any:
+        if folds != "patients" and not (str(folds).isdecimal() and int(folds) > 0):
+            raise ValueError(f"give a whole number from 1, or patients, but it is {folds!r:.60}.")
+        return folds
 
 
 @dataclass(frozen=True)
@@ -37,6 +55,10 @@ class Split:
 
 def split_cases(cases: Sequence[Case], settings: SplitSettings, source: str) -> Split:
     """Depends on the patients' names and the seed, not on the order of files or a library's generator."""
+    if settings.optimistic:
+        return Split((), (Fold(_ids([list(cases)]), _ids([list(cases)])),))
+    if settings.test % 1:
+        settings = settings.model_copy(update={"test": max(round(settings.test * len(cases)), 1)})
     strata = _strata(cases, settings)
     patients = sum(map(len, strata.values()))
     if settings.test >= len(cases):
@@ -44,7 +66,7 @@ def split_cases(cases: Sequence[Case], settings: SplitSettings, source: str) -> 
             f"{source}: split.test asks for {settings.test} test cases, but the data has {len(cases)} "
             "labelled cases in all. Lower it with --set split.test=N."
         )
-    quotas = _balanced_quotas(strata, settings, source) if settings.balance else _quotas(strata, settings.test)
+    quotas = _balanced_quotas(strata, settings, source) if settings.balance else _quotas(strata, int(settings.test))
     test: list[Case] = []
     rest: list[Patient] = []
     for name, stratum in strata.items():
@@ -55,13 +77,17 @@ def split_cases(cases: Sequence[Case], settings: SplitSettings, source: str) -> 
                 wanted -= len(patient)
             else:
                 rest.append(patient)
-    if len(rest) < settings.folds:
+    count = max(len(rest), 2) if settings.folds == "patients" else settings.folds
+    if len(rest) < count + (count == 1 and settings.validation > 0):
         raise InputError(
             f"{source}: a test set of {settings.test} leaves {len(rest)} of {patients} patients, too few for "
-            f"{settings.folds} folds. Lower one with --set split.test=N or --set split.folds=N."
+            f"{count} folds. Lower one with --set split.test=N or --set split.folds=N."
         )
     everyone = _ids(rest)
-    held_out = [_ids(rest[fold :: settings.folds]) for fold in range(settings.folds)] if settings.folds > 1 else [()]
+    held_out = [_ids(rest[fold::count]) for fold in range(count)] if count > 1 else [()]
+    if count == 1 and settings.validation:  # evenly spaced, which keeps the strata in proportion
+        wanted = min(max(round(settings.validation * len(rest)), 1), len(rest) - 1)
+        held_out = [_ids([rest[(2 * number + 1) * len(rest) // (2 * wanted)] for number in range(wanted)])]
     folds = tuple(Fold(tuple(sorted(set(everyone) - set(ids))), ids) for ids in held_out)
     return Split(_ids([test]), folds)
 
@@ -107,7 +133,7 @@ def _balanced_quotas(strata: dict[str, list[Patient]], settings: SplitSettings, 
             f"{source}: split.balance needs each case's {settings.balance}, which {len(strata[''])} lack, "
             f"such as {strata[''][0][0].id}. Add the metadata (in BraTS, name_mapping.csv), {remedy}"
         )
-    share, spare = divmod(settings.test, len(strata))
+    share, spare = divmod(int(settings.test), len(strata))
     sizes = {name: sum(map(len, stratum)) for name, stratum in strata.items()}
     largest = sorted(sizes, key=lambda name: -sizes[name])[:spare]
     quotas = {name: share + (name in largest) for name in strata}

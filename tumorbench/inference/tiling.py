@@ -20,6 +20,7 @@ class Tiling(Settings):
     mirror_axes: tuple[int, ...] = (0, 1, 2)
     # With this, overlapping tiles take half of the flips each, and their neighbours the other half.
     share_flips: bool = False
+    margin: int = 0  # that a network needs around a tile
 
     @property
     def is_nnunets(self) -> bool:
@@ -58,7 +59,8 @@ class Tiling(Settings):
         ]
 
     def voxels_computed(self, shape: Sequence[int]) -> int:
-        return len(self.passes(shape)) * math.prod(self.tile(shape))
+        """A margin costs little, since only a coarse pathway reads all of it."""
+        return len(self.passes(shape)) * math.prod(edge + self.margin // 2 for edge in self.tile(shape))
 
 
 LARGEST_EDGE = 192

@@ -19,7 +19,7 @@ def serves(parts: Sequence[torch.Tensor], weight: torch.Tensor, stride: Shape) -
     """Whether `convolve` takes these maps, to be joined along their channels."""
     sides = zip(parts[0].shape[2:], weight.shape[2:], stride, strict=True)
     return (
-        all(size % step == 0 and edge in (1, 3) and step <= edge for size, edge, step in sides)
+        all(size % step == 0 and (edge in (1, 3) or edge == step == 2) and step <= edge for size, edge, step in sides)
         and len(weight) % LANES == 0
         and all(part.shape[1] % LANES == 0 or not any(each.requires_grad for each in parts) for part in parts)
     )

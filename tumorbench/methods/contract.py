@@ -5,20 +5,22 @@ nothing open, is stored with the model, and loads a predictor. Neither imports t
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from tumorbench.data.case import Case, Prediction, Scan
 from tumorbench.data.labels import LabelScheme
 from tumorbench.engine.files import read_json
+from tumorbench.errors import InputError
+from tumorbench.imaging.volume import Volume
 from tumorbench.planning.fingerprint import Fingerprint
 from tumorbench.planning.preprocessing import Preprocessing
 from tumorbench.planning.training_case import TrainingCase
-from tumorbench.priors.channels import Channel
+from tumorbench.priors.channels import BOXES, Channel, scans_needed
 from tumorbench.priors.prompting import Prompting
 from tumorbench.settings import Settings
 
@@ -29,14 +31,36 @@ CHOSEN = "chosen.json"  # beside the log of a fit that keeps only some of its ca
 Predictor = Callable[[Scan, Sequence[Prediction]], Prediction]
 
 
+def standing_in(upstream: Sequence[Prediction | None]) -> list[Prediction]:
+    """For a recipe that makes do: each prediction that is missing is replaced by the first that is not."""
+    return [each or next(filter(None, upstream)) for each in upstream]
+
+
+class Question(Settings):
+    """What a classifier answers: whether a case's metadata has this value."""
+
+    column: str
+    positive: str
+
+    def answer(self, case: Case) -> bool | None:
+        value = case.metadata.get(self.column)
+        return None if value is None else value.casefold() == self.positive.casefold()
+
+
 class Recipe(Settings):
     # Whether it makes do where a case lacks the scans of some upstream arms. Another then stands in for them.
     makes_do: ClassVar[bool] = False
+    gives_boxes: ClassVar[bool] = False  # whether its mask is a set of boxes, which a person's may replace
+    passes_boxes: ClassVar[bool] = False  # whether its mask is that if those of its upstream arms are
     method: str
     scheme: LabelScheme
     channels: tuple[Channel, ...] = ()
     prompting: Prompting | None = None
     threshold: float | None = None  # of the confidence, in place of the prediction's own
+
+    @property
+    def question(self) -> Question | None:
+        return None
 
     def predictor(self, folds: Sequence[Path]) -> Predictor:
         predict = self.load(folds)
@@ -76,6 +100,11 @@ class Recipe(Settings):
         """What it did, to follow "Arm NAME" in a methods paragraph. `takes` names its upstream arms."""
         return f"used {self.method}."
 
+    def published(self) -> Self:
+        """For a model's folder, which names no file of the study's. Its prompts come with each `predict`."""
+        named = self.prompting and self.prompting.file and self.prompting.model_copy(update={"file": "given"})
+        return self.model_copy(update={"prompting": named}) if named else self
+
     def exact(self) -> Self:
         """The same model with no shortcuts in prediction."""
         return self
@@ -90,11 +119,39 @@ class Recipe(Settings):
 
     def problems(self, case: Case) -> list[str]:
         """What would keep it from predicting this case, beyond what a survey finds."""
+        try:
+            if self.prompting and self.prompting.file:
+                from tumorbench.data.prompt_files import read_prompts  # pandas is slow to import
+
+                read_prompts(Path(self.prompting.file), case.id, case.read(list(case.images)[:1]).grid)
+        except InputError as error:
+            return list(error.problems)
         return []
 
     def covers(self, case: Case) -> bool:
         """Whether it has a prediction to give for this case."""
-        return True
+        return not self.lacking(case.images) and (case.reference is not None or not self.from_reference)
+
+    def usable(self, scans: Collection[str]) -> tuple[Channel, ...]:
+        """The channels that it predicts from, for a case with these scans."""
+        return self.channels
+
+    def lacking(self, scans: Collection[str]) -> list[str]:
+        return [name for name in scans_needed(self.usable(scans)) if name not in scans]
+
+    def files(self, case: Case) -> list[Path]:
+        """Those that it reads for a case, beside its channels."""
+        return [Path(self.prompting.file)] if self.prompting and self.prompting.file else []
+
+    @property
+    def takes_boxes(self) -> bool:
+        """Whether its upstream arm's mask is one of its channels."""
+        return any(channel.name == BOXES for channel in self.channels)
+
+    @property
+    def learns_from_upstream(self) -> bool:
+        """Whether a fit needs its upstream arm's masks of the training cases."""
+        return False
 
     def identity(self, brief: bool = False) -> dict[str, Any]:
         """What a key hashes: every setting but the paths of channels, whose contents the key covers.
@@ -127,6 +184,8 @@ class Fit:
     label: str
     start: Path | None = None  # the model whose weights it starts from
     samples: Mapping[str, Sample] | None = None  # by case, for a `SampledRecipe`. Each array is read when asked for.
+    answers: Mapping[str, bool] | None = None  # for a classifier, by case
+    held_out: Mapping[str, Sample] | None = None  # the samples of a classifier's validation cases
 
 
 class LearnedRecipe(Recipe):
@@ -144,7 +203,7 @@ class LearnedRecipe(Recipe):
     @property
     def most_gpus(self) -> int:
         """How many can share a fit."""
-        return 1
+        return 0
 
 
 class PatchRecipe(LearnedRecipe):
@@ -164,20 +223,27 @@ class SampledRecipe(LearnedRecipe):
         """What `sample` depends on. Arms that agree in this share their samples."""
         return self.fit_identity()
 
-    @property
-    def most_gpus(self) -> int:
-        return 0
-
 
 Choice = dict[str, Any]
-# Gives, for each choice, the mean Dice of each region over the cases to choose on.
-Judge = Callable[[Sequence[Choice]], np.ndarray]
+
+
+class Judge(Protocol):
+    """The cases to choose on."""
+
+    def __call__(self, choices: Sequence[Choice]) -> np.ndarray:
+        """For each choice, the mean Dice of each region."""
+
+    def gather(self, evidence: Callable[[Sequence[Prediction], Volume], Any]) -> list[Any]:
+        """What a function makes of each one's upstream predictions and reference."""
+
+
 CHOICE = "choice.json"
 
 
 class TunedRecipe(Recipe):
     """It makes a choice by the out-of-fold scores of its upstream arms. Each fold folder holds one."""
 
+    least_folds: ClassVar[int] = 2  # with validation cases. With one, that fold's choice is made on no case.
     judged: LabelScheme
 
     @abstractmethod
@@ -202,6 +268,21 @@ class Method(Settings):
     def upstream(self) -> tuple[str, ...]:
         """The arms whose predictions this one takes."""
         return ()
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The arms whose fits its own needs: `start` for their weights, `choice` for the cases that they kept."""
+        return {}
+
+    @property
+    def predicts(self) -> str | None:
+        """The metadata that it tells, if it classifies cases."""
+        return None
+
+    @property
+    def training_cohort(self) -> str | None:
+        """The cohort that it is trained on, once, in place of the folds."""
+        return None
 
     @property
     def training_size(self) -> int | None:

@@ -33,6 +33,9 @@ class MasksRecipe(Recipe):
             return [f"{path}: unknown label {unknown[0]:g}; expected {known}. Correct it, or give the arm a `dataset`."]
         return []
 
+    def sentence(self, takes: Sequence[str]) -> str:
+        return "is a set of masks that were made elsewhere."
+
     def load(self, folds: Sequence[Path]) -> Predictor:
         return self._predict
 

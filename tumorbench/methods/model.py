@@ -1,24 +1,26 @@
 """Model folders: everything needed to predict from the scans alone, on any machine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from tumorbench.data.case import Case, Prediction, Scan
 from tumorbench.data.description import Description
 from tumorbench.data.names import SCAN_NAMES, scan_name
+from tumorbench.data.prompts import Prompt
 from tumorbench.engine.files import read_json
-from tumorbench.errors import InputError
+from tumorbench.errors import InputError, refuse
 from tumorbench.imaging.volume import bounding_box
 from tumorbench.methods import nnunet_import
-from tumorbench.methods.contract import Predictor, Recipe
+from tumorbench.methods.boxes import filled
+from tumorbench.methods.contract import Predictor, Recipe, standing_in
 from tumorbench.methods.registry import parse_recipe
 from tumorbench.own_code import look_in, own_files
 from tumorbench.planning.preprocessing import is_ct, nonzero_voxels
 from tumorbench.planning.traits import Traits
-from tumorbench.priors.channels import read_channels, scans_needed
+from tumorbench.priors.channels import read_channels, scans_needed, with_tissues
 from tumorbench.settings import Settings
 
 FORMAT = 1
@@ -31,6 +33,7 @@ class Manifest(Settings):
     format: int = FORMAT
     written_by: str
     recipe: dict[str, Any]
+    key: str = ""  # the same for two copies of one model
     folds: int
     upstream: int
     layout: Description  # of the training data, so that more of the same is recognised
@@ -48,12 +51,14 @@ class Model:
     stacked_channels: Mapping[str, int]
     stored_as: str = "LPS"
     traits: Traits | None = None
+    key: str = ""
 
     @classmethod
-    def open(cls, folder: Path, exact: bool = False) -> "Model":
-        """A folder of ours, or of nnU-Net v2."""
+    def open(cls, folder: Path, exact: bool = False, opened: dict[str, "Model"] | None = None) -> "Model":
+        """A folder of ours, or of nnU-Net v2. A model that is upstream twice is `opened` once, and runs once."""
+        opened = {} if opened is None else opened
         if (folder / MANIFEST).is_file():
-            model = cls._ours(folder, exact)
+            model = cls._ours(folder, exact, opened)
         elif (folder / nnunet_import.PLANS).is_file():
             recipe, checkpoints = nnunet_import.read_model(folder)
             positions = {channel.name: number for number, channel in enumerate(recipe.channels)}
@@ -65,10 +70,11 @@ class Model:
                 f"{folder}: has no {MANIFEST}. Give a model's folder, such as results/NAME/models/ARM, "
                 f"or the folder of nnU-Net's that holds {nnunet_import.PLANS} and the folds."
             )
-        return replace(model, recipe=model.recipe.exact() if exact else model.recipe.quick())
+        model = replace(model, recipe=model.recipe.exact() if exact else model.recipe.quick())
+        return opened.setdefault(model.key, model) if model.key else model
 
     @classmethod
-    def _ours(cls, folder: Path, exact: bool) -> "Model":
+    def _ours(cls, folder: Path, exact: bool, opened: dict[str, "Model"]) -> "Model":
         path = folder / MANIFEST
         values = read_json(path)
         if isinstance(values, dict) and values.get("format") != FORMAT:
@@ -82,11 +88,12 @@ class Model:
         return cls(
             recipe,
             [folder / f"fold_{number}" for number in range(manifest.folds)],
-            [cls.open(folder / f"upstream_{number}", exact) for number in range(manifest.upstream)],
+            [cls.open(folder / f"upstream_{number}", exact, opened) for number in range(manifest.upstream)],
             manifest.layout,
             manifest.stacked_channels,
             manifest.stored_as,
             manifest.traits,
+            manifest.key,
         )
 
     @property
@@ -106,7 +113,7 @@ class Model:
 
     @property
     def scans(self) -> list[str]:
-        """The channels that a case must have."""
+        """The channels that it can use."""
         needed = [
             *scans_needed(self.recipe.channels),
             *(name for model in self.upstream for name in model.scans),
@@ -117,29 +124,68 @@ class Model:
     def predictor(self) -> Predictor:
         return self.recipe.predictor(self.folds)
 
+    def lacking(self, scans: Collection[str]) -> list[str]:
+        """What it cannot do without, for a case with these scans."""
+        upstream = [model.lacking(scans) for model in self.upstream]
+        if self.recipe.makes_do and not all(upstream):
+            upstream = []
+        return list(dict.fromkeys([*self.recipe.lacking(scans), *(name for names in upstream for name in names)]))
+
+    @property
+    def parts(self) -> list["Model"]:
+        """Each model upstream, and then itself."""
+        return list(dict.fromkeys([*(part for model in self.upstream for part in model.parts), self]))
+
+    @property
+    def prompted(self) -> bool:
+        """Whether it needs a person's boxes."""
+        return any(part.recipe.prompting for part in self.parts)
+
     def read(self, case: Case) -> dict["Model", Scan]:
-        """The input of this model and of each one upstream."""
-        upstream = {model: scan for each in self.upstream for model, scan in each.read(case).items()}
-        return upstream | {self: read_channels(case, self.recipe.channels)}
+        """The input of this model and of each one upstream that the case has the scans for."""
+        refuse([case.lacks(name) for name in self.lacking(case.images)])
+        read = cache(partial(read_channels, case))
+        return {part: read(part.recipe.usable(case.images)) for part in self.parts if not part.lacking(case.images)}
 
     def require_familiar(self, case: Case, scans: Mapping["Model", Scan]) -> None:
         for model, scan in scans.items():
-            if model.traits and (
-                names := [channel.name for channel in model.recipe.channels if not channel.is_context]
-            ):
+            if model.traits and (names := [c.name for c in model.recipe.usable(case.images) if not c.is_context]):
                 head = nonzero_voxels([scan.images[name] for name in names])
                 if objection := model.traits.objection(Traits.of(scan, names, head, bounding_box(head))):
                     raise InputError(
                         f"{case.folder}: this model cannot serve case {case.id}: {objection}, or add --force."
                     )
 
-    def predict(self, case: Case, scans: Mapping["Model", Scan] | None = None) -> Prediction:
-        """`scans` are what `read` gave, if the case has been read."""
-        scans = scans or self.read(case)
-        return self.predictor(scans[self], [model.predict(case, scans) for model in self.upstream])
+    def predict(
+        self, case: Case, scans: Mapping["Model", Scan] | None = None, prompts: Sequence[Prompt] | None = None
+    ) -> Prediction:
+        """`scans` are what `read` gave, if the case has been read. A person's boxes replace those of a detector."""
+        return self._predict(scans or self.read(case), prompts)
+
+    def predict_scan(self, scan: Scan) -> Prediction:
+        """Of a scan in memory, with its own prompts."""
+        if lacking := self.lacking(scan.images):
+            raise InputError(f"this model needs {', '.join(lacking)}, and the scan has only {', '.join(scan.images)}.")
+        scans = {part: with_tissues(scan, part.recipe.channels) for part in self.parts if not part.lacking(scan.images)}
+        return self._predict(scans, scan.prompts or None)
+
+    def _predict(self, scans: Mapping["Model", Scan], prompts: Sequence[Prompt] | None) -> Prediction:
+        if prompts is None and self.prompted:
+            raise InputError(
+                "this model segments inside boxes. Draw them in `tumorbench view`, or give --prompts FILE."
+            )
+
+        @cache
+        def of(model: Model) -> Prediction:
+            scan = replace(scans[model], prompts=prompts or ())
+            if prompts is not None and all(p.recipe.gives_boxes or p.recipe.passes_boxes for p in model.parts):
+                return filled([(prompt.box, 1) for prompt in prompts], scan.grid, model.recipe.scheme)
+            return model.predictor(scan, standing_in([of(each) if each in scans else None for each in model.upstream]))
+
+        return of(self)
 
 
-def model_card(arm: str, recipe: Recipe, folds: int, trained_on: str) -> str:
+def model_card(arm: str, recipe: Recipe, folds: int, trained_on: str, prompted: bool) -> str:
     labels = ", ".join(f"{value} {name}" for value, name in recipe.scheme.labels.items())
     facts = recipe.summary() | {"folds": str(folds), "data": trained_on, "output labels": labels}
     lines = [
@@ -147,7 +193,7 @@ def model_card(arm: str, recipe: Recipe, folds: int, trained_on: str) -> str:
         "",
         "For research use only.",
         "",
-        "    tumorbench predict THIS_FOLDER SCANS --out PREDICTIONS",
+        "    tumorbench predict THIS_FOLDER SCANS --out PREDICTIONS" + " --prompts BOXES.csv" * prompted,
         "",
     ]
     return "\n".join([*lines, *(f"- {name}: {value}" for name, value in facts.items()), ""])

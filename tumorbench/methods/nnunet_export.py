@@ -9,10 +9,10 @@ from tumorbench.data.names import SCAN_NAMES
 from tumorbench.engine.files import write_json, write_text
 from tumorbench.errors import InputError
 from tumorbench.methods.model import Model
+from tumorbench.methods.network_runtime import load_network
 from tumorbench.methods.nnunet_files import dataset_of, plans_of
 from tumorbench.methods.nnunet_import import FINAL
 from tumorbench.methods.unet import UNetRecipe
-from tumorbench.methods.unet_runtime import load_network
 from tumorbench.priors.channels import Channel
 from tumorbench.priors.tissues import TISSUES
 
@@ -23,6 +23,10 @@ def export_model(model: Model, source: Path, out: Path) -> None:
         raise InputError(f"{source}: this model {kind}. Export the folder of a U-Net that tumorbench trained.")
     if model.recipe.network or model.recipe.refined or model.recipe.architecture.late_inputs:
         raise InputError(f"{source}: nnU-Net has nothing like network, tumour_from or context_joins. Use `predict`.")
+    if model.recipe.preprocessing.scalings or model.recipe.withheld or model.recipe.prompting or model.recipe.threshold:
+        raise InputError(
+            f"{source}: nnU-Net has nothing like scaling, predict_with, in_boxes or threshold. Use `predict`."
+        )
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out}: is not an empty folder. Give another --out.")
     scans, channels = list(SCAN_NAMES), model.recipe.channels
@@ -43,7 +47,7 @@ def export_model(model: Model, source: Path, out: Path) -> None:
         write_json(folder / "dataset.json", dataset_of(recipe, values))
         write_text(folder / "README.md", _instructions(recipe, model, values))
         for number, fold in enumerate(model.folds):
-            network = load_network(model.recipe, fold, torch.device("cpu")).body
+            network = load_network(model.recipe, fold, torch.device("cpu")).stored
             first = next(network.parameters())
             first.data = first.data[:, order]
             checkpoint = {

@@ -11,7 +11,7 @@ from tumorbench.engine.files import read_json
 from tumorbench.engine.progress import say
 from tumorbench.errors import InputError
 from tumorbench.inference.tiling import Tiling
-from tumorbench.methods.unet import NetworkRecipe
+from tumorbench.methods.network import NetworkRecipe
 from tumorbench.planning.architecture import Architecture
 from tumorbench.planning.nnunet_plans import CT, INTENSITIES, RESAMPLING, UNSCALED, Z_SCORE, nnunet_architecture
 from tumorbench.planning.preprocessing import Preprocessing, Window

@@ -1,10 +1,12 @@
 """The settings of methods that segment inside a person's boxes."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field, field_validator
 
+from tumorbench.data.case import Case
 from tumorbench.data.labels import LabelScheme
 from tumorbench.errors import InputError
 from tumorbench.methods.contract import Method
@@ -23,6 +25,15 @@ def one_label(scheme: LabelScheme) -> LabelScheme:
     return scheme.learned()
 
 
+def one_scan(method: Method, name: str, available: Sequence[str]) -> tuple[Channel, ...]:
+    """Unless the study names a `channel`, a dataset's only one will do."""
+    if len(available) == 1 and "channel" not in method.model_fields_set:
+        return (Channel(name=available[0]),)
+    if name not in available:
+        raise InputError(f"needs the channel '{name}', which the data lacks. {suggest(name, available)}")
+    return (Channel(name=name),)
+
+
 def _as_range(value: Any) -> Any:
     pair = [value, value] if isinstance(value, int | float) else value
     if isinstance(pair, list | tuple) and all(isinstance(each, int | float) for each in pair):
@@ -36,6 +47,11 @@ class Boxed(Method):
 
     _padding_range = field_validator("padding", mode="before")(_as_range)
 
+    def problems(self, cases: Sequence[Case]) -> list[str]:
+        if self.prompts and not Path(self.prompts).is_file():
+            return [f"{self.prompts}: no such file. Give the table of boxes and clicks."]
+        return []
+
     @property
     def prompting(self) -> Prompting:
         return Prompting(file=self.prompts, padding=self.padding)
@@ -48,10 +64,7 @@ class OneChannel(Boxed):
     threshold: float = Field(0.5, gt=0, lt=1)
 
     def input_channels(self, available: Sequence[str]) -> tuple[Channel, ...]:
-        name = available[0] if len(available) == 1 and "channel" not in self.model_fields_set else self.channel
-        if name not in available:
-            raise InputError(f"needs the channel '{name}', which the data lacks. {suggest(name, available)}")
-        return (Channel(name=name),)
+        return one_scan(self, self.channel, available)
 
 
 class Clicked(OneChannel):

@@ -43,7 +43,7 @@ class SelectionRecipe(TunedRecipe):
     def apply(self, choice: Choice, upstream: Sequence[Prediction]) -> Prediction:
         members = [upstream[number] for number in choice["members"]]
         mean = weighted_mean(members, [1 / len(members)] * len(members))
-        labels = (before := self.scheme.decode(mean.confidence)).copy()
+        labels = (before := mean.labels().array[mean.box]).copy()
         for name in choice["largest"]:
             mask = labels > 0 if name == FOREGROUND else np.isin(labels, self.judged.regions[name])
             pieces, count = ndimage.label(mask[box := bounding_box(mask)], np.ones((3, 3, 3)))
@@ -67,6 +67,10 @@ class SelectionRecipe(TunedRecipe):
         tried = {"each arm and pair": self.members > 1, "largest components": self.largest_component}
         tried["a least enhancing volume"] = bool(self.necrosis)
         return {"method": self.method, "tried on other folds": ", ".join(name for name, on in tried.items() if on)}
+
+    def sentence(self, takes: Sequence[str]) -> str:
+        did = "chose among" if self.members > 1 else "post-processed"
+        return f"{did} {' and '.join(takes)}, trying {self.summary()['tried on other folds']}."
 
 
 class _Selection(Method):

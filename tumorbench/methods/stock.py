@@ -20,7 +20,8 @@ from tumorbench.engine.parallel import usable_cores
 from tumorbench.engine.progress import progress
 from tumorbench.errors import InputError
 from tumorbench.methods.contract import Fit
-from tumorbench.methods.unet import PlannedMethod, Timing, UNet, UNetRecipe
+from tumorbench.methods.stepped import Timing
+from tumorbench.methods.unet import PlannedMethod, UNet, UNetRecipe
 from tumorbench.planning.fingerprint import Fingerprint
 from tumorbench.planning.training_case import TrainingCase
 
@@ -42,7 +43,7 @@ class StockRecipe(UNetRecipe):
         return 1
 
     def measure(self, job: Fit, shape: Sequence[int], seconds: float) -> Timing:
-        from tumorbench.methods.unet_runtime import time_prediction
+        from tumorbench.methods.network_runtime import time_prediction
 
         with tempfile.TemporaryDirectory() as name:
             began = time.monotonic()
@@ -114,6 +115,7 @@ def _paths(cases: Sequence[TrainingCase]) -> list[list[str]]:
 
 class Stock(PlannedMethod):
     recipe_type = StockRecipe
+    family = "stock"
     configuration: Literal["3d_fullres", "2d"] = "3d_fullres"
     channel_roles: bool = False
 

@@ -20,9 +20,9 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from tumorbench.engine.failures import explain
 from tumorbench.engine.files import read_json, write_json
 from tumorbench.inference.device import available_device
+from tumorbench.methods.network_runtime import make_network, save_fit
 from tumorbench.methods.nnunet_files import dataset_of, plans_of
 from tumorbench.methods.stock import JOB, STEP, TIMING, StockRecipe
-from tumorbench.methods.unet_runtime import make_network, save_fit
 from tumorbench.planning.training_case import TrainingCase
 from tumorbench.training.checkpoint import load_weights, numpy_scalars_allowed, replace_checkpoint, whole_checkpoint
 from tumorbench.training.loop import Epoch
@@ -152,7 +152,7 @@ def main(work: Path) -> None:
     trainer.run_training()
     network = make_network(recipe, torch.device("cpu"))
     trained: Any = getattr(trainer.network, "_orig_mod", trainer.network)  # where it was compiled
-    load_weights(network.body, trained.state_dict(), work)
+    load_weights(network.stored, trained.state_dict(), work)
     save_fit(network, _curve(trainer, bool(job["validation"])), work.parent)
 
 

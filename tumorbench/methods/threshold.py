@@ -50,6 +50,9 @@ class ThresholdRecipe(Recipe):
         rules = ", ".join(f"{output}: {rule.channel} > {rule.above:g}" for output, rule in self.rules.items())
         return super().summary() | {"rules": rules}
 
+    def sentence(self, takes: Sequence[str]) -> str:
+        return f"marked what is bright ({self.summary()['rules']} standard deviations)."
+
 
 class Threshold(ImageMethod):
     recipe_type = ThresholdRecipe

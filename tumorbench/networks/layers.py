@@ -1,4 +1,4 @@
-"""The fastest way to compute each layer of a U-Net on the device at hand.
+"""The fastest way to compute each layer of a network on the device at hand.
 
 The layers are the library's and hold the weights. Maps are (sample, channel, z, y, x), with z = 1 in 2D.
 """
@@ -66,7 +66,11 @@ def classify(layer: Any, maps: torch.Tensor) -> torch.Tensor:
 
 def unit(block: Any, *parts: torch.Tensor) -> torch.Tensor:
     """Convolution, normalisation and, where the block has one, activation."""
-    maps, norm, slope = convolve(block.conv, parts), block.norm, SLOPE if hasattr(block, "nonlin") else 1
+    maps, norm, slope = (
+        convolve(block.conv, parts),
+        block.norm,
+        block.nonlin.negative_slope if hasattr(block, "nonlin") else 1,
+    )
     batch_norm = norm.track_running_stats
     if batch_norm and block.conv.bias is not None:  # instance norm would subtract it again
         maps = maps.add_(block.conv.bias.view(-1, 1, 1, 1))

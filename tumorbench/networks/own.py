@@ -9,13 +9,16 @@ import torch
 from torch import nn
 
 from tumorbench.errors import InputError
+from tumorbench.networks.blocks import Network
 from tumorbench.own_code import import_named
 
 INPUT_NAMES = ("in_channels", "input_channels", "in_chans", "n_channels", "num_channels")
 OUTPUT_NAMES = ("out_channels", "output_channels", "num_classes", "n_classes", "classes")
 
 
-class OwnNetwork(nn.Module):
+class OwnNetwork(Network):
+    opaque = True
+
     def __init__(
         self, path: str, arguments: Mapping[str, Any], inputs: int, outputs: int, patch: Sequence[int]
     ) -> None:
@@ -34,6 +37,10 @@ class OwnNetwork(nn.Module):
             if name and known[name].kind not in (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL):
                 given[name] = count
         self.body = kind(**given | dict(arguments))
+
+    @property
+    def stored(self) -> nn.Module:
+        return self.body
 
     def place(self, device: torch.device) -> Self:
         return self.to(device)

@@ -9,6 +9,7 @@ from dynamic_network_architectures.architectures.unet import PlainConvUNet, Resi
 from torch import nn
 from torch.nn import functional
 
+from tumorbench.networks.blocks import Network
 from tumorbench.networks.layers import SLOPE, classify, enlarge, unit
 from tumorbench.planning.architecture import Architecture
 
@@ -19,7 +20,7 @@ _NORMS: dict[str, dict[int, type[nn.Module]]] = {
 }
 
 
-class UNet(nn.Module):
+class UNet(Network):
     """Takes (batch, channel, z, y, x), with z = 1 in 2D, and gives logits at each scale, finest first.
 
     `body` is nnU-Net's own network, which holds the weights under its names. `forward` computes the same, faster.
@@ -51,6 +52,10 @@ class UNet(nn.Module):
             _widen(second.blocks[0].conv1 if self.residual else second[0].convs[0], late)
             _widen(self.body.decoder.stages[-1].convs[0], late)
         self.place(device)
+
+    @property
+    def stored(self) -> nn.Module:
+        return self.body
 
     def place(self, device: torch.device) -> Self:
         # Channels-last suits tensor cores and our CPU kernels. A GPU's instance norm then goes sample by sample,

@@ -1,4 +1,4 @@
-"""A U-Net's shape as plain numbers, so that planning needs no torch."""
+"""A network's shape as plain numbers, so that planning needs no torch."""
 
 import math
 from collections.abc import Sequence
@@ -57,6 +57,24 @@ class Architecture(Settings):
             width**2 * math.prod(kernel) * ((1 + self.residual) * down + up + bool(up))
             for width, kernel, (down, up) in stages
         )
+
+
+def halving(
+    dimensions: int,
+    features: Sequence[int],
+    encoder_convs: Sequence[int],
+    decoder_convs: Sequence[int],
+    kernel: int = 3,
+) -> Architecture:
+    """A network with batch norm, each of whose stages halves every edge of the one before."""
+    return Architecture(
+        features=tuple(features),
+        kernels=((kernel,) * dimensions,) * len(features),
+        strides=tuple((2 if stage else 1,) * dimensions for stage in range(len(features))),
+        encoder_convs=tuple(encoder_convs[: len(features)]),
+        decoder_convs=tuple(decoder_convs[: len(features) - 1][::-1]),
+        norm="batch",
+    )
 
 
 def fit_architecture(

@@ -24,7 +24,7 @@ _QUICK = {
     "jitter": 0.33,
     "shading": 0.8,
 }
-_QUICK_RATES = {"sgd": 1e-2, "adam": 1e-2, "muon": 1e-2}
+_QUICK_RATES = {"sgd": 1e-2, "adam": 1e-2, "muon": 1e-2, "rmsprop": 1e-3}
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,17 @@ class Rung:
     planar_patch: int = 0
     rate_factor: float = 1
 
+    def spacing(self, fingerprint: Fingerprint) -> list[float]:
+        target = target_spacing(fingerprint)
+        spacings = [np.maximum(target, factor * target.min()).tolist() for factor in COARSENINGS]
+        return next((s for s in spacings if median_shape(fingerprint, s).prod() <= self.max_voxels), spacings[-1])
+
     def size_settings(self, fingerprint: Fingerprint, dimensions: int) -> dict[str, Any]:
         """Settings that replace the study's own. The top rung has none."""
         if not self.sizes:
             return {}
-        target = target_spacing(fingerprint)
-        spacings = [np.maximum(target, factor * target.min()).tolist() for factor in COARSENINGS]
-        fitting = (s for s in spacings if median_shape(fingerprint, s).prod() <= self.max_voxels)
         planar = {"patch": self.planar_patch, "batch": 8, "stages": self.sizes["stages"] + 1}
-        return self.sizes | {"spacing": next(fitting, spacings[-1])} | (planar if dimensions == 2 else {})
+        return self.sizes | {"spacing": self.spacing(fingerprint)} | (planar if dimensions == 2 else {})
 
     def open_settings(self, optimizer: str | None) -> dict[str, Any]:
         """Settings that fill what the study leaves open, given its optimizer if it names one."""

@@ -12,11 +12,12 @@ from scipy import ndimage
 from tumorbench.data.case import Scan
 from tumorbench.errors import InputError
 from tumorbench.imaging.resampling import Kernel, kernels_by_axis, resample, resample_labels, resampled_shape
-from tumorbench.imaging.volume import MAX_VOXELS, Box, axes_of, bounding_box, box_shape
+from tumorbench.imaging.volume import MAX_VOXELS, Box, axes_of, bounding_box, box_shape, overlap, within
 from tumorbench.priors.channels import Channel
 from tumorbench.settings import Settings
 
 OUTSIDE = -1  # the class of unlabelled voxels outside the head
+CLIPPED_AT = 5  # standard deviations
 
 
 class Window(Settings):
@@ -39,9 +40,8 @@ class Preprocessing(Settings):
     masked: bool  # z-score inside the head and leave the outside at 0
     antialias: bool = False  # average when shrinking, where nnU-Net samples a spline
     windows: dict[str, Window] = {}
-    # The rest is for models of nnU-Net, whose readers and normalisations differ from ours.
-    orientation: Literal["LPS", "RAS", "stored"] = "LPS"
-    scalings: dict[str, Literal["none", "range"]] = {}  # in place of the z-score
+    orientation: Literal["LPS", "RAS", "stored"] = "LPS"  # others are for models of nnU-Net
+    scalings: dict[str, Literal["none", "range", "percentiles", "clipped"]] = {}  # in place of the z-score
 
     def masks(self, channel: Channel) -> bool:
         """Whether the channel is 0 outside the head."""
@@ -71,7 +71,7 @@ class Frame:
     @classmethod
     def around(cls, scan: Scan, channels: Sequence[Channel], settings: Preprocessing) -> "Frame":
         # Context has no say in the crop, so that arms with and without it see the same patches.
-        mask = nonzero_voxels([scan.images[channel.name] for channel in channels if not channel.is_context])
+        mask = nonzero_voxels([scan.images[c.name] for c in channels if not c.is_context and c.name in scan.images])
         box = bounding_box(mask)
         pieces, _ = ndimage.label(np.pad(~mask[box], 1, constant_values=True))
         frame = cls(scan, settings, box, pieces[1:-1, 1:-1, 1:-1] != pieces[0, 0, 0])  # holes are filled
@@ -114,7 +114,19 @@ class Frame:
         sizes = zip(kernels, self._own_shape, self.shape, strict=True)
         return ["area" if averaged and new < old else own for own, old, new in sizes]
 
+    def place(self, box: Box) -> Box:
+        """The voxels of the network's grid that a box of the scan's touches."""
+        (flipped, order), inside, sides = self._axes, within(overlap(box, self.box), self.box), []
+        for axis, old, new in zip(order, self._own_shape, self.shape, strict=True):
+            start, stop = inside[axis].start, inside[axis].stop
+            start, stop = (old - stop, old - start) if axis in flipped else (start, stop)
+            sides.append(slice(start * new // old, -(-stop * new // old)))
+        return tuple(sides)
+
     def channel(self, channel: Channel) -> np.ndarray:
+        """One that the scan lacks is 0, as it is when training drops it."""
+        if channel.name not in self.scan.images:
+            return np.zeros(self.shape, np.float32)
         image = self.scan.floats(channel.name, self.box)
         if channel.role == "intensity":
             image = self._normalised(image, channel.name)
@@ -122,7 +134,12 @@ class Frame:
         return resample(self._turned(image), self.shape, self._kernels(kernels[channel.role]))
 
     def _normalised(self, image: np.ndarray, name: str) -> np.ndarray:
-        if scaling := self.settings.scalings.get(name):
+        if (scaling := self.settings.scalings.get(name)) in ("percentiles", "clipped"):
+            values = image[self.head]
+            spread = values.mean(dtype=np.float64) + CLIPPED_AT * values.std(dtype=np.float64) * np.array([-1, 1])
+            low, high = map(float, np.percentile(values, [5, 95]) if scaling == "percentiles" else spread)
+            return ((image - low) / max(high - low, 1e-8)).clip(0, 1) * self.head
+        if scaling:
             return image if scaling == "none" else (image - image.min()) / max(np.ptp(image), 1e-8)
         if (window := self.settings.windows.get(name)) is not None:
             return (image.clip(window.low, window.high) - window.mean) / max(window.std, 1e-8)

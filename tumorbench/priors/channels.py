@@ -1,6 +1,7 @@
 """A model's input channels: what each is called, what it means, and where it comes from."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from tumorbench.settings import Settings
 
 MASKS = "given masks"  # the name of the channel whose `file` is a folder
 
+BOXES = "slice boxes"  # the name of the channel that holds true boxes in training, and an upstream arm's after
 Role = Literal["intensity", "probability", "mask"]
 TissueMapper = Callable[[Volume, Tissues], np.ndarray]
 
@@ -28,7 +30,7 @@ class Channel(Settings):
 
     @property
     def is_context(self) -> bool:
-        return self.file is not None or self.tissues is not None
+        return self.file is not None or self.tissues is not None or self.name == BOXES
 
     @property
     def scans(self) -> tuple[str, ...]:
@@ -77,17 +79,46 @@ def read_channels(case: Case, channels: Sequence[Channel], map_tissues: TissueMa
                 shares = map_t1(case, t1, channel.tissues, map_tissues) / np.float32(100)
             else:
                 shares = np.stack([_read_context(case, path, "probability", scan) for path in channel.files(case)])
-            kind = channel.name.partition("-")[2]
-            if kind == "mask":
-                shares = np.equal.outer([1, 2, 3], dominant_tissue(shares)).astype(np.float32)
-            images |= {f"{tissue}-{kind}": share for tissue, share in zip(TISSUES, shares, strict=True)}
-    return Scan(case.id, scan.grid, images)
+            images |= _tissue_images(channel, shares)
+    return replace(scan, images=images)
+
+
+def _tissue_images(channel: Channel, shares: np.ndarray) -> dict[str, np.ndarray]:
+    kind = channel.name.partition("-")[2]
+    if kind == "mask":
+        shares = np.equal.outer([1, 2, 3], dominant_tissue(shares)).astype(np.float32)
+    return {f"{tissue}-{kind}": share for tissue, share in zip(TISSUES, shares, strict=True)}
+
+
+def with_tissues(scan: Scan, channels: Sequence[Channel]) -> Scan:
+    """For a scan in memory: only context that is computed can be added to it."""
+    images = dict(scan.images)
+    for channel in (channel for channel in channels if channel.file or channel.tissues):
+        if channel.name not in images:
+            if not (channel.tissues and channel.tissues.computed):
+                raise InputError(f"this model needs the image {channel.name} from a file. Use `tumorbench predict`.")
+            percent = tissue_percentages(Volume(scan.floats("t1"), scan.grid), channel.tissues)
+            images |= _tissue_images(channel, percent / np.float32(100))
+    return replace(scan, images=images)
 
 
 def without_tumour(scan: Scan, channels: Sequence[Channel], labels: np.ndarray) -> Scan:
     """A classifier of three tissues must give the tumour to one of them. Here it belongs to none."""
     cleared = {c.name: np.where(labels, 0, scan.images[c.name]) for c in channels if c.tissues}
-    return Scan(scan.id, scan.grid, {**scan.images, **cleared})
+    return replace(scan, images={**scan.images, **cleared})
+
+
+def with_boxes(scan: Scan, boxes: np.ndarray) -> Scan:
+    return replace(scan, images={**scan.images, BOXES: boxes})
+
+
+def slice_boxes(mask: np.ndarray) -> np.ndarray:
+    """In each axial slice, the smallest box around the mask, filled."""
+    rows, columns = (
+        np.logical_or.accumulate(line, axis=1) & np.logical_or.accumulate(line[:, ::-1], axis=1)[:, ::-1]
+        for line in (np.asarray(mask.any(axis=axis)) for axis in (2, 1))
+    )
+    return rows[:, :, None] & columns[:, None]
 
 
 def map_t1(case: Case, t1: Volume, tissues: Tissues, map_tissues: TissueMapper) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, get_args
@@ -12,17 +13,18 @@ from tumorbench.engine.step import digest
 from tumorbench.errors import InputError
 from tumorbench.inference.tiling import Flips
 from tumorbench.methods.contract import Recipe
-from tumorbench.methods.unet import PlannedMethod, UNet, UNetRecipe
+from tumorbench.methods.segmenter import SizedMethod
+from tumorbench.methods.stepped import SteppedMethod, SteppedRecipe
 from tumorbench.planning.ladder import LADDER, Rung
 from tumorbench.settings import parse_seconds
-from tumorbench.studies.costs import Cost, Estimator
+from tumorbench.studies.costs import Cost, Estimator, fit_key
 from tumorbench.studies.recipes import Choices, resolve_recipes
 from tumorbench.studies.study import Study
 
 AIM = 0.97  # of the budget, since the speed of a machine wanders
 MAX_PREDICTION_SHARE = 0.1  # flips are given up before prediction takes more of the time
 
-PREDICTION_SETTINGS = {"flips", "tiles"}
+PREDICTION_SETTINGS = {"flips", "tiles", "predict_with", "threshold", "boxes", "prompts", "padding"}
 
 
 def parse_budget(text: str) -> float:
@@ -50,15 +52,15 @@ def carry_over(study: Study, budget: Mapping[str, Any]) -> Choices:
     return choices if unchanged else {}
 
 
-def network_arms(study: Study) -> dict[str, PlannedMethod]:
-    return {arm: method for arm, method in study.methods.items() if isinstance(method, PlannedMethod)}
+def network_arms(study: Study) -> dict[str, SteppedMethod]:
+    return {arm: method for arm, method in study.methods.items() if isinstance(method, SteppedMethod)}
 
 
 @dataclass
 class BudgetPlanner:
-    """Our arms all get the same, from the highest rung at which each network still gets enough steps.
+    """Each family of networks gets a share of the time, in proportion to its number of fits.
 
-    Stock arms keep their sizes, and get as many steps as an equal share of the time pays for.
+    Its arms all get the same, from the highest rung at which each still gets enough steps. Stock arms keep their sizes.
     """
 
     estimator: Estimator
@@ -68,52 +70,74 @@ class BudgetPlanner:
 
     def __post_init__(self) -> None:
         self.study = self.estimator.study
-        networks = {arm: method for arm, method in network_arms(self.study).items() if arm not in self.settled}
-        self.ours = {arm: method for arm, method in networks.items() if isinstance(method, UNet)}
-        self.stock = {arm: method for arm, method in networks.items() if arm not in self.ours}
+        self.methods = network_arms(self.study)
+        families = defaultdict(list)
+        for arm in sorted(self.methods, key=lambda arm: self.methods[arm].family != "stock"):
+            if arm not in self.settled:
+                families[self.methods[arm].family].append(arm)
+        self.families = list(families.values())
 
     def choose(self) -> Choices:
-        count = len(self.ours) + len(self.stock)
-        stock = self._fit({arm: {} for arm in self.stock}, {}, len(self.stock) / count, 1) if self.stock else None
-        settled = self._require(stock) if stock else {}
-        if not self.ours:
-            return settled
-        best = self._fit(self._settings(LADDER[0]), settled, 1, LADDER[0].min_steps)
+        counts, chosen = [self._fits(arms) for arms in self.families], Choices()
+        for number, arms in enumerate(self.families):
+            chosen |= self._require(self._climb(arms, chosen, counts[number] / sum(counts[number:])))
+        return chosen
+
+    def _fits(self, arms: Sequence[str]) -> int:
+        data, recipes = self.estimator.data, resolve_recipes(self.study, self.estimator.data, {}, arms)
+        folds = {
+            fit_key(self.study.arms[arm], recipe, data[arm]): 1
+            if self.methods[arm].training_cohort
+            else len(data[arm].split.folds)
+            for arm, recipe in recipes.items()
+            if isinstance(recipe, SteppedRecipe)
+        }
+        return sum(folds.values())
+
+    def _climb(self, arms: Sequence[str], settled: Choices, share: float) -> "_Fitted":
+        lowest = self._settings(arms, LADDER[0])
+        if not any(lowest.values()):
+            return self._fit(lowest, settled, share, 1)
+        best = self._fit(lowest, settled, share, LADDER[0].min_steps)
         for rung in LADDER[1:]:
             # A rung is no faster than the one below, so most are ruled out without being timed.
             if best.steps < min(rung.min_steps, best.most):
                 break
-            higher = self._fit(self._settings(rung), settled, 1, rung.min_steps)
+            higher = self._fit(self._settings(arms, rung), settled, share, rung.min_steps)
             if higher.lacking:
-                best = self._fit(best.settings, settled, 1, best.wanted)  # timing the other took time
-                break
+                return self._fit(best.settings, settled, share, best.wanted)  # timing the other took time
             best = higher
-        return settled | self._require(best)
+        return best
 
     def _fixed(self, arms: Iterable[str]) -> set[str]:
         """The settings that the user gave, or that differ between these arms."""
-        first, *others = (self.study.methods[arm].model_dump() for arm in arms)
+        first, *others = (self.methods[arm].model_dump() for arm in arms)
         return {*self.study.pinned, *(key for key in first if any(each[key] != first[key] for each in others))}
 
-    def _settings(self, rung: Rung) -> Choices:
-        choices, fixed = {}, self._fixed(self.ours)
-        for arm, method in self.ours.items():
-            sizes = rung.size_settings(self.estimator.data[arm].fingerprint, method.dimensions)
-            asked = {key: value for key, value in self.study.file.scaled_down.items() if sizes and key not in fixed}
-            method = UNet.parse(method.model_dump(exclude_unset=True) | asked, "scaled_down")
-            filled = rung.open_settings(method.optimizer if "optimizer" in method.model_fields_set | fixed else None)
+    def _settings(self, arms: Sequence[str], rung: Rung) -> Choices:
+        choices, fixed = {}, self._fixed(arms)
+        for arm, method in ((arm, self.methods[arm]) for arm in arms):
+            fingerprint, known = self.estimator.data[arm].fingerprint, type(method).model_fields.keys() - fixed
+            scaled = method.budgeted(rung, fingerprint, None)[0] and self.study.file.scaled_down
+            asked = {key: value for key, value in (scaled or {}).items() if key in known}
+            method = method.parse(method.model_dump(exclude_unset=True) | asked, "scaled_down")
+            optimizer = getattr(method, "optimizer", None) if "optimizer" in method.model_fields_set | fixed else None
+            sizes, filled = method.budgeted(rung, fingerprint, optimizer)
             settings = {key: value for key, value in filled.items() if key not in method.model_fields_set}
-            choices[arm] = {key: value for key, value in (settings | sizes | asked).items() if key not in fixed}
+            choices[arm] = {key: value for key, value in (settings | sizes | asked).items() if key in known}
         return choices
 
     def _fit(self, settings: Choices, settled: Choices, share: float, min_steps: int) -> "_Fitted":
         """Add the flips and steps that `share` of the time left pays for, beside the arms that are `settled`."""
-        fixed, methods = self._fixed(settings), network_arms(self.study)
+        fixed, methods = self._fixed(settings), self.methods
         most = max(methods[arm].steps for arm in settings)
 
         def chosen(flips: int, steps: int) -> Choices:
-            lengths = {arm: {"flips": min(flips, methods[arm].flips), "steps": steps} for arm in settings}
-            return {arm: settings[arm] | {k: v for k, v in lengths[arm].items() if k not in fixed} for arm in settings}
+            def lengths(method: SteppedMethod) -> dict[str, int]:
+                own = {"flips": min(flips, method.flips)} if isinstance(method, SizedMethod) else {}
+                return {key: value for key, value in (own | {"steps": steps}).items() if key not in fixed}
+
+            return {arm: settings[arm] | lengths(methods[arm]) for arm in settings}
 
         @cache
         def recipes(flips: int) -> dict[str, Recipe]:
@@ -125,17 +149,20 @@ class BudgetPlanner:
             return self.estimator.cost(
                 {
                     arm: recipe.with_steps(steps)
-                    if isinstance(recipe, UNetRecipe) and arm in settings and "steps" not in fixed
+                    if isinstance(recipe, SteppedRecipe) and arm in settings and "steps" not in fixed
                     else recipe
                     for arm, recipe in recipes(flips).items()
                 }
             )
 
-        cheap = [f for f in get_args(Flips) if cost(f, most).prediction <= MAX_PREDICTION_SHARE * share * self.budget]
+        cost(1, most)  # so that what follows is timed
+        rest = self.estimator.cost({arm: recipe for arm, recipe in recipes(1).items() if arm not in settings})
+        allowed = rest.prediction + MAX_PREDICTION_SHARE * share * self.budget
+        cheap = [count for count in get_args(Flips) if cost(count, most).prediction <= allowed]
         flips, wanted = max(cheap, default=1), most if "steps" in fixed else min(min_steps, most)
         # Steps that the user fixed may take more than their share.
         share = 1 if "steps" in fixed else share
-        left = share * (AIM * self.budget - (time.monotonic() - self.began))
+        left = rest.total + share * (AIM * self.budget - (time.monotonic() - self.began) - rest.total)
         steps = bisect_right(range(1, most + 1), left, key=lambda count: cost(flips, count).total)
         lacking = max(cost(flips, wanted).total - left, 0) / share
         return _Fitted(settings, chosen(flips, steps), steps, wanted, most, lacking)

@@ -1,7 +1,7 @@
 """Work that is cached case by case, under the hashes of the files that it reads."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,39 @@ import numpy as np
 
 from tumorbench.data.case import Case, Scan
 from tumorbench.data.labels import LabelScheme
+from tumorbench.data.prompts import Prompt
 from tumorbench.engine.files import read_json, write_json
 from tumorbench.engine.step import digest
 from tumorbench.engine.store import Store
 from tumorbench.imaging.formats import read_volume
 from tumorbench.imaging.volume import Volume
-from tumorbench.methods.contract import LearnedRecipe
+from tumorbench.methods.contract import PatchRecipe, Recipe, Sample, SampledRecipe
 from tumorbench.planning import likeness, survey, training_case
 from tumorbench.planning.preprocessing import Frame, is_ct
 from tumorbench.planning.survey import Survey, survey_case
 from tumorbench.planning.training_case import TrainingCase, save_channel, save_labels
 from tumorbench.priors import tissues
-from tumorbench.priors.channels import Channel, map_t1, read_channels, without_tumour
+from tumorbench.priors.channels import BOXES, Channel, map_t1, read_channels, slice_boxes, with_boxes, without_tumour
+from tumorbench.priors.simulation import simulate_prompts
 from tumorbench.priors.tissues import Tissues, tissue_percentages
+
+
+@dataclass(frozen=True, eq=False)
+class _StoredSample(Mapping[str, np.ndarray]):
+    """Each array is read when asked for, so that thousands of cases need no memory."""
+
+    folder: Path
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if not (path := self.folder / f"{name}.npy").exists():
+            raise KeyError(name)
+        return np.load(path)
+
+    def __iter__(self) -> Iterator[str]:
+        return (path.stem for path in sorted(self.folder.glob("*.npy")))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 class CaseCache:
@@ -96,12 +116,54 @@ class CaseCache:
     def read(self, case: Case, channels: Sequence[Channel]) -> Scan:
         return read_channels(case, channels, partial(self._map_tissues, case))
 
-    def training_case(self, case: Case, recipe: LearnedRecipe, tumour: Path | None = None) -> TrainingCase:
+    def files(self, cases: Sequence[Case], recipe: Recipe) -> list[list[tuple[str, str]]]:
+        """For each case, the names and hashes of what a recipe reads beside its channels."""
+        paths = [recipe.files(case) for case in cases]
+        self._hashes |= self.store.content_hashes({path for own in paths for path in own if path not in self._hashes})
+        return [[(path.name, self._hashes[path]) for path in own] for own in paths]
+
+    def scan(self, case: Case, recipe: Recipe, seed: int, to_learn: bool = False) -> Scan:
+        """All that a recipe is given of a case. Only what learns, or says that it looks, gets the reference."""
+        scan = self.read(case, recipe.usable(case.images))
+        wanted = case.reference is not None and (to_learn or recipe.from_reference)
+        target = case.read_reference(recipe.scheme).array > 0 if wanted else None
+        prompts: Sequence[Prompt] = ()
+        if recipe.prompting and recipe.prompting.file:
+            from tumorbench.data.prompt_files import read_prompts  # pandas is slow to import
+
+            prompts = read_prompts(Path(recipe.prompting.file), case.id, scan.grid)
+        elif recipe.prompting and target is not None:
+            prompts = simulate_prompts(target, scan.grid.spacing, recipe.prompting, case.id, seed)
+        return replace(scan, prompts=prompts, target=target if to_learn or recipe.sees_reference else None)
+
+    def sample(self, case: Case, recipe: SampledRecipe, tumour: Path | None = None) -> Sample:
+        """`tumour` is the folder of a prediction step, whose mask stands in where a case has no reference."""
+        tumour = None if case.reference else tumour
+
+        def fill(folder: Path) -> None:
+            scan = self.scan(case, recipe, 0, to_learn=True)
+            if tumour:
+                scan = replace(scan, target=read_volume(tumour / f"{case.id}.nii.gz").array > 0)
+            for name, array in recipe.sample(scan).items():
+                np.save(folder / f"{name}.npy", array)
+
+        inputs = (
+            case.id,
+            self.content(case, recipe.channels, labels=True),
+            self.files([case], recipe),
+            tumour and tumour.name,
+        )
+        entry = self.store.entry("cases", [training_case.VERSION, recipe.sample_identity(), inputs])
+        return _StoredSample(self.store.build(entry, fill))
+
+    def training_case(self, case: Case, recipe: PatchRecipe, tumour: Path | None = None) -> TrainingCase:
         """`tumour` is the folder of a prediction step, whose mask is taken out of the tissue maps."""
 
         @cache
         def frame() -> Frame:
-            scan = self.read(case, recipe.channels)
+            scan = self.read(case, [c for c in recipe.channels if set(c.scans) <= case.images.keys()])
+            if recipe.takes_boxes:
+                scan = with_boxes(scan, slice_boxes(case.read_reference(recipe.scheme).array > 0))
             if tumour:
                 scan = without_tumour(scan, recipe.channels, read_volume(tumour / f"{case.id}.nii.gz").array)
             return Frame.around(scan, recipe.channels, recipe.preprocessing)
@@ -124,7 +186,11 @@ class CaseCache:
             cached([self.content(case, [], labels=True), recipe.scheme.identity()], fill_labels),
             tuple(
                 cached(
-                    [self.content(case, [c]), c.identity(), c.tissues and [tissues.VERSION, tumour and tumour.name]],
+                    [
+                        self.content(case, [c], c.name == BOXES),
+                        c.identity(),
+                        c.tissues and [tissues.VERSION, tumour and tumour.name],
+                    ],
                     partial(fill_channel, c),
                 )
                 for c in recipe.channels

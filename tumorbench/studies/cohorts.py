@@ -1,6 +1,7 @@
 """A study's data: opened, checked in full, split, and guarded against leaks, all before any training."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -22,8 +23,10 @@ from tumorbench.priors.channels import Channel, scans_needed
 from tumorbench.priors.tissues import require_fsl
 from tumorbench.settings import suggest
 from tumorbench.studies.cache import CaseCache
-from tumorbench.studies.sources import CV, MAIN, TEST, UNLABELLED, open_datasets
+from tumorbench.studies.rules import set_aside
+from tumorbench.studies.sources import MAIN, open_datasets
 from tumorbench.studies.study import Study
+from tumorbench.studies.study_file import CV, TEST, UNLABELLED
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,8 @@ class StudyData:
     split_source: str | None  # the file that gave it
     scored: LabelScheme  # the dataset's, with the study's regions. Every cohort's labels are read as these.
     joined: Sequence[tuple[str, str]]  # cases that turned out to be one patient's
+    outside: Sequence[str]  # the cohorts that are datasets of their own
+    trained_on: Collection[str]  # the cohorts that arms are trained on in place of the folds
 
     @cached_property
     def learned(self) -> LabelScheme:
@@ -56,7 +61,8 @@ class StudyData:
     @property
     def predicted(self) -> list[str]:
         """With one fold, no case of the cv cohort is unseen."""
-        return [name for name in self.cohorts if name != CV or any(f.validation for f in self.split.folds)]
+        unseen = [name for name in self.cohorts if name not in self.trained_on]
+        return [name for name in unseen if name != CV or any(fold.validation for fold in self.split.folds)]
 
     @property
     def everyone(self) -> list[Case]:
@@ -86,33 +92,57 @@ def open_study_data(
     channels = _channels_of_all_arms(study, datasets[MAIN])
     used = [name for name in datasets[MAIN].channels if name in scans_needed(channels)] or [datasets[MAIN].channels[0]]
     surveys = _survey(study, datasets, used, channels, cache)
-    datasets, joined = _join_patients(datasets, surveys, cache)
-    main, labelled = datasets[MAIN], datasets[MAIN].labelled
+    datasets, joined = _join_patients(study, datasets, surveys, cache)
+    main, outside = datasets[MAIN], {role: dataset for role, dataset in datasets.items() if role != MAIN}
+    judged = list(filter(study.judges, main.cases))
+    aside = set_aside(study, judged, outside, main.description.synthetic)
+    gone = {case.id for cases in aside.values() for case in cases}
+    further = aside | {role: list(dataset.cases) for role, dataset in outside.items()}
+    trained_on = {method.training_cohort for method in study.methods.values() if method.training_cohort}
+    refuse(
+        [
+            f"{study.source}: train_on: there is no cohort '{name}' with labels. Give it with --data {name}=DIR."
+            for name in trained_on
+            if not any(case.reference for case in further.get(name, ()))
+        ]
+    )
+
+    def large_enough(case: Case, voxels: int) -> bool:
+        survey = surveys[case]
+        return not case.reference or round(max(survey.volumes_mm3.values()) / math.prod(survey.spacing)) >= voxels
 
     def divide(settings: SplitSettings) -> StudyData:
-        key = digest(settings.model_dump(exclude_defaults=True), [(case.id, case.patient) for case in labelled])
-        split, source = given_split(main, labelled, settings, study.file.exclude) or (None, None)
+        pool = [case for case in judged if case.id not in gone and large_enough(case, settings.min_voxels)]
+        key = digest(settings.model_dump(exclude_defaults=True), [(case.id, case.patient) for case in pool])
+        absent = [*study.file.exclude, *({case.id for case in judged} - {case.id for case in pool})]
+        split, source = given_split(main, pool, settings, absent) or (None, None)
         if split is None:
-            split = _recorded(splits[key]) if key in splits else split_cases(labelled, settings, study.source)
+            split = _recorded(splits[key]) if key in splits else split_cases(pool, settings, study.source)
         else:
             key = digest(asdict(split))
         tested = set(split.test)
         members = {
-            CV: [case for case in labelled if case.id not in tested],
-            TEST: [case for case in labelled if case.id in tested],
-            UNLABELLED: [case for case in main.cases if case.reference is None],
-        } | {role: dataset.cases for role, dataset in datasets.items() if role != MAIN}
-        refuse(
-            [
-                text
-                for role, each in datasets.items()
-                if role != MAIN
-                for text in _seen_in_training(role, each, members[CV])
-            ]
-        )
+            CV: [case for case in pool if case.id not in tested],
+            TEST: [case for case in pool if case.id in tested],
+            UNLABELLED: [case for case in main.cases if not study.judges(case)],
+        } | further
+        for seen in (CV, *trained_on):
+            others = {
+                name: cases for name, cases in members.items() if name != seen and (name in outside or seen in outside)
+            }
+            refuse(
+                [
+                    text
+                    for name, cases in others.items()
+                    for text in _seen_in_training(study, name, cases, seen, members[seen])
+                ]
+            )
         cohorts = {name: Cohort(cases) for name, cases in members.items() if cases}
         fingerprint = take_fingerprint([surveys[case] for case in members[CV]], used, len(main.scheme.values))
-        return StudyData(main, cohorts, split, surveys, fingerprint, key, source, scored, joined)
+        scored_outside = [name for name in outside if name not in trained_on]
+        return StudyData(
+            main, cohorts, split, surveys, fingerprint, key, source, scored, joined, scored_outside, trained_on
+        )
 
     divided = {settings: divide(settings) for settings in dict.fromkeys(arm.split for arm in study.arms.values())}
     return {name: divided[arm.split] for name, arm in study.arms.items()}
@@ -125,18 +155,31 @@ def _survey(
     main, context = datasets[MAIN], [channel for channel in channels if channel.is_context and not channel.scans]
     if any(channel.tissues and channel.tissues.source == "fsl" for channel in channels):
         require_fsl()
-    problems, surveys = main.missing_references, dict[Case, Survey]()
+
+    def survey(dataset: Dataset, case: Case) -> Survey:
+        present = [name for name in used if name in case.images and study.file.missing_scans]
+        return cache.survey(case, present or used, dataset.scheme, context)
+
+    problems, surveys = list[str](), dict[Case, Survey]()
     for dataset in datasets.values():
         cache.hash_files(dataset.cases, context)
-        survey = partial(cache.survey, names=used, scheme=dataset.scheme, context=context)
-        surveys |= zip(dataset.cases, map_threads(survey, dataset.cases, "Checking cases"), strict=True)
-        problems += dataset.problems + (dataset.missing_references if dataset.labelled else [])
+        surveys |= zip(
+            dataset.cases, map_threads(partial(survey, dataset), dataset.cases, "Checking cases"), strict=True
+        )
+        judged = {case.id for case in dataset.cases if study.judges(case)}
+        if dataset.labelled or dataset is main:
+            problems += [text for name, text in dataset.unreferenced if name not in judged]
+        problems += dataset.problems
         problems += [problem for method in study.methods.values() for problem in method.problems(dataset.cases)]
         if dataset.ignored:
             say(f"{dataset.root}: {len(dataset.ignored)} images belong to no case, such as {dataset.ignored[0].name}.")
     problems += [problem for survey in surveys.values() for problem in survey.problems]
     metadata = sorted({name for each in datasets.values() for case in each.cases for name in case.metadata} | {"grade"})
-    named = [*study.file.compare.by, *{arm.split.stratify for arm in study.arms.values() if arm.split.stratify}]
+    named = [
+        *study.file.compare.by,
+        *study.questions,
+        *{arm.split.stratify for arm in study.arms.values() if arm.split.stratify},
+    ]
     problems += [f"{study.source}: no case has a '{n}'. {suggest(n, metadata)}" for n in named if n not in metadata]
     if not main.labelled:
         problems.append(f"{main.root}: no case has reference labels. Give the training data.")
@@ -162,10 +205,10 @@ def _channels_of_all_arms(study: Study, dataset: Dataset) -> list[Channel]:
 
 
 def _join_patients(
-    datasets: Mapping[str, Dataset], surveys: dict[Case, Survey], cache: CaseCache
+    study: Study, datasets: Mapping[str, Dataset], surveys: dict[Case, Survey], cache: CaseCache
 ) -> tuple[dict[str, Dataset], list[tuple[str, str]]]:
     """One scan under two names is one patient, and so stays on one side of every split."""
-    cases = [case for dataset in datasets.values() for case in dataset.labelled]
+    cases = [case for dataset in datasets.values() for case in dataset.cases if study.judges(case)]
     hashes, alike = [surveys[case].voxel_hash for case in cases], cache.alike([surveys[case] for case in cases])
     firsts = [cases[number] for number in same_person(cases, hashes, alike)]
     joined = [
@@ -185,12 +228,14 @@ def _join_patients(
     return datasets, [(case.id, first.id) for case, first in joined]
 
 
-def _seen_in_training(role: str, outside: Dataset, training: Sequence[Case]) -> list[str]:
+def _seen_in_training(
+    study: Study, cohort: str, cases: Sequence[Case], source: str, training: Sequence[Case]
+) -> list[str]:
     seen = {case.patient: case for case in training}
+    twice = [(case, seen[case.patient]) for case in cases if case.patient in seen and study.judges(case)]
     return [
-        f"{case.folder}: the patient of case {case.id} is in the training data too, as {seen[case.patient].id}, so a "
-        f"score would be optimistic. Add {role}/{case.id} to `exclude` or, if each dataset names its patients in its "
-        "own way, --set shared_patient_names=false."
-        for case in outside.labelled
-        if case.patient in seen
+        f"{case.folder}: the patient of case {case.id} is in the training data too, as {first.id}, so a score would "
+        f"be optimistic. Add {f'{cohort}/{case.id}' if source == CV else f'{source}/{first.id}'} to `exclude` or, if "
+        "each dataset names its patients in its own way, --set shared_patient_names=false."
+        for case, first in twice
     ]

@@ -11,11 +11,12 @@ from tumorbench.engine.parallel import MAX_THREADS
 from tumorbench.engine.step import Step
 from tumorbench.imaging.resampling import resampled_shape
 from tumorbench.inference.tiling import Tiling
+from tumorbench.methods.network import SegmenterRecipe
+from tumorbench.methods.stepped import SteppedRecipe
 from tumorbench.methods.stock import StockRecipe
-from tumorbench.methods.unet import UNetRecipe
 from tumorbench.studies.cohorts import StudyData
 from tumorbench.studies.graph import Graph
-from tumorbench.studies.sources import CV
+from tumorbench.studies.study_file import CV
 
 # Seconds for an element of the feature maps in a training step, and for a step beyond that. The CPU's were measured on
 # two cores. The GPU's assume that a V100 takes 0.4 s for two patches of 128 cubed.
@@ -29,6 +30,7 @@ CORE_SECONDS = {
     "tune": 1e-6,
     "score": 3e-8,
 }  # a voxel
+IN_BOXES = 0.3  # the share of a head that a network sees for a person's boxes
 MASK_BYTES = 0.02  # a voxel, compressed
 
 
@@ -55,9 +57,16 @@ def _computed(
     return sum(map(tiling.voxels_computed, _shapes(data, cohort, transpose, target)))
 
 
-def voxels_computed(data: StudyData, cohort: str, recipe: UNetRecipe) -> int:
+def voxels_computed(data: StudyData, cohort: str, recipe: SegmenterRecipe) -> int:
     """By one fold's network, over all tiles and flips of a cohort."""
-    return _computed(data, cohort, recipe.preprocessing.transpose, recipe.preprocessing.spacing, recipe.tiling)
+    whole = _computed(data, cohort, recipe.preprocessing.transpose, recipe.preprocessing.spacing, recipe.tiling)
+    return round(
+        whole * predicted_cases(data, cohort) / len(data.cohorts[cohort].cases) * (IN_BOXES if recipe.prompting else 1)
+    )
+
+
+def predicted_cases(data: StudyData, cohort: str) -> int:
+    return len(data.fold_of(CV) if cohort == CV else data.cohorts[cohort].cases)
 
 
 @dataclass
@@ -74,31 +83,36 @@ class Forecaster:
     def __call__(self, step: Step) -> Forecast:
         data = self.graph.data.get(step.inputs.get("arm", ""), self.graph.main)
         recipe = self.graph.recipes.get(step.inputs.get("arm", ""))
-        if step.kind == "fit" and isinstance(recipe, UNetRecipe):
+        if step.kind == "fit" and isinstance(recipe, SteppedRecipe):
             settings, (rate, overhead) = recipe.training, self._rates(recipe)
             passes = settings.steps + settings.epochs * settings.validation_batches / 3
             weights = 4 * recipe.architecture.weight_count()  # in the store, and among the models
             return Forecast(passes * (rate * recipe.batch_elements + overhead), 2 * weights)
         cohort = step.inputs.get("cohort", CV)
-        voxels = self._case_voxels * len(data.cohorts[cohort].cases if recipe else data.everyone)
+        voxels = self._case_voxels * len(
+            step.inputs.get("models") or (data.cohorts[cohort].cases if recipe else data.everyone)
+        )
         seconds, size = CORE_SECONDS.get(step.kind, 0) * voxels / min(self.cores, MAX_THREADS), 0.0
         if step.kind == "tissues":
             size = 0.6 * voxels
-        elif step.kind == "preprocess" and isinstance(recipe, UNetRecipe):
+        elif step.kind == "preprocess" and isinstance(recipe, SegmenterRecipe):
             place = data, CV, recipe.preprocessing.transpose, recipe.preprocessing.spacing
             new = {(place, channel) for channel in (None, *recipe.channels)} - self._counted
             self._counted |= new
             size = sum(2 if channel else 1 for _, channel in new) * sum(map(math.prod, _shapes(*place)))
         elif step.kind == "predict" and recipe:
-            size = voxels * (2 * MASK_BYTES + 4 * len(recipe.scheme.outputs) * step.inputs["keep_confidence"])
-            if isinstance(recipe, UNetRecipe):
+            size = voxels * (
+                2 * MASK_BYTES
+                + (0.5 if recipe.scheme.binary else 4 * len(recipe.scheme.outputs)) * step.inputs["keep_confidence"]
+            )
+            if isinstance(recipe, SegmenterRecipe):
                 elements = recipe.batch_elements / recipe.training.batch / math.prod(recipe.training.patch)
                 computed = voxels_computed(data, cohort, recipe) * (1 if cohort == CV else len(data.split.folds))
                 seconds += computed * elements * self._rates(recipe)[0] / 3
         return Forecast(seconds, size)
 
-    def _rates(self, recipe: UNetRecipe) -> tuple[float, float]:
+    def _rates(self, recipe: SteppedRecipe) -> tuple[float, float]:
         if self.on_gpu:
             return ON_GPU
-        other = isinstance(recipe, StockRecipe) or recipe.network or recipe.architecture.features[0] % 16
+        other = isinstance(recipe, StockRecipe) or recipe.own_code or recipe.architecture.features[0] % 16
         return ON_CPU[0] * (2 / self.cores) ** 0.8 * (OTHER_CODE if other else 1), ON_CPU[1]

@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from typing import Any
 
 from tumorbench.engine.step import Step, digest
-from tumorbench.errors import InputError
+from tumorbench.errors import InputError, refuse
 from tumorbench.evaluation.protocols import protocol_named
-from tumorbench.methods.contract import LearnedRecipe, Recipe, TunedRecipe
+from tumorbench.methods.contract import LearnedRecipe, PatchRecipe, Recipe, TunedRecipe
 from tumorbench.own_code import source_hash
 from tumorbench.planning import training_case
 from tumorbench.priors import tissues
@@ -19,8 +19,8 @@ from tumorbench.studies.cohorts import StudyData
 from tumorbench.studies.nesting import Ids, inner_folds, subset
 from tumorbench.studies.record import Entry, Record
 from tumorbench.studies.site_scores import read_site_scores
-from tumorbench.studies.sources import CV
 from tumorbench.studies.study import Study
+from tumorbench.studies.study_file import CV
 from tumorbench.studies.trials import Assignment, Trial
 
 # Raise a kind's version with any change to what it puts out. tests/test_step_versions.py holds each to that.
@@ -70,21 +70,24 @@ class Graph:
             self.study.file.protocol, self.main.dataset.description.challenge, f"{self.study.source}: protocol"
         )
         self._taken = {name for arm in self.study.arms.values() for name in arm.upstream}
+        self._curved = {arm for item in self.study.file.report for arm in item.curved}
+        self._by_lesion = {arm for item in self.study.file.report for arm in item.by_lesion}
+        self._refuse_unserved()
         if (settings := compared_tissues(self.study, self.recipes)) is not None:
             parents = {str(each.input): self._tissues(each) for each in both_inputs(settings)}
             names, inputs = [case.id for case in self.main.everyone], {"tissues": settings.plain()}
             self.agreement = _step("agreement", {"cases": names}, parents, "compare tissue maps", inputs)
-        made: dict[tuple[str, int], Trial] = {}
+        self._made: dict[tuple[str, int], Trial] = {}
         for seed in self.study.seeds:
             for arm in self.study.upstream_first():
-                made[arm, seed] = self._trial(arm, seed, [made[name, seed] for name in self.study.arms[arm].upstream])
-        self.trials = [made[arm, seed] for arm in self.study.arms for seed in self.study.seeds]
+                self._made[arm, seed] = self._trial(arm, seed)
+        self.trials = [self._made[arm, seed] for arm in self.study.arms for seed in self.study.seeds]
 
     @property
     def preparation(self) -> list[Step]:
         """The steps that need no network."""
         maps = [step for arm in self.recipes for step in self._facts(arm)["after"]]
-        cases = [self._prepared(arm) for arm, recipe in self.recipes.items() if isinstance(recipe, LearnedRecipe)]
+        cases = [self._prepared(arm) for arm, recipe in self.recipes.items() if isinstance(recipe, PatchRecipe)]
         return [*maps, *filter(None, [self.agreement]), *cases]
 
     @property
@@ -119,17 +122,43 @@ class Graph:
             return Assignment(CV, dict(sorted(data.fold_of(CV).items())))
         return Assignment(cohort, dict.fromkeys(case.id for case in data.cohorts[cohort].cases))
 
+    def _refuse_unserved(self) -> None:
+        if self.study.file.missing_scans:
+            readers = [recipe for recipe in self.recipes.values() if recipe.channels]
+            unserved = (case for case in self.main.everyone if readers and all(r.lacking(case.images) for r in readers))
+            refuse([case.lacks(readers[0].lacking(case.images)[0]) for case in unserved])
+
     def _covered(self, trial: Trial, cohort: str) -> Assignment:
-        """Given masks may lack cases, and then so do the arms that take them."""
+        """An arm may lack the scans, masks or prompts for a case, and then so do the arms that take it."""
         data, recipe = self.data[trial.arm], self.recipes[trial.arm]
         whole = self._assigned(data, cohort)
-        if recipe.portable and not trial.upstream:
+        if recipe.portable and not (trial.upstream or recipe.from_reference or self.study.file.missing_scans):
             return whole
         theirs = [
             each.predictions[cohort].inputs["models"] if cohort in each.predictions else () for each in trial.upstream
         ]
-        cases = (c for c in data.cases(cohort, whole.ids) if recipe.covers(c) and all(c.id in ids for ids in theirs))
+        enough = any if recipe.makes_do else all
+        cases = (c for c in data.cases(cohort, whole.ids) if recipe.covers(c) and enough(c.id in ids for ids in theirs))
         return Assignment(cohort, {case.id: whole.models[case.id] for case in cases})
+
+    def _learnable(self, arm: str, cohort: str, ids: Ids) -> Ids:
+        """Those with the scans that it needs, and with the reference or the answer that it learns."""
+        recipe = self.recipes[arm]
+        if not (self.study.questions or self.study.file.missing_scans or cohort != CV):
+            return ids
+        question = recipe.question
+        return tuple(
+            case.id
+            for case in self.data[arm].cases(cohort, ids)
+            if not recipe.lacking(case.images) and (question.answer(case) if question else case.reference) is not None
+        )
+
+    def _given(self, arm: str, cohort: str, ids: Ids) -> dict[str, Any]:
+        """For a key: what a recipe reads of these cases beside their channels, if anything."""
+        cases = self.data[arm].cases(cohort, ids)
+        if not (cases and self.recipes[arm].files(cases[0])):
+            return {}
+        return {"files": digest(self.cache.files(cases, self.recipes[arm]))}
 
     def _arm_facts(self, arm: str) -> dict[str, Any]:
         """What all steps of an arm need, worked out once."""
@@ -155,53 +184,68 @@ class Graph:
         # The tissue step is no parent: it spans every cohort, and a further cohort must retrain nothing.
         facts, data = self._facts(arm), self.data[arm]
         identity = {name: facts["identity"][name] for name in ("channels", "scheme", "preprocessing")}
-        identity["scans"] = self._content(
-            data, CV, tuple(case.id for case in data.cohorts[CV].cases), self.recipes[arm].channels, True
-        )
+        cohort = self.study.methods[arm].training_cohort or CV
+        ids = self._learnable(arm, cohort, tuple(case.id for case in data.cohorts[cohort].cases))
+        identity["scans"] = self._content(data, cohort, ids, self.recipes[arm].channels, True)
         identity["tissues"] = facts["tissues"]
-        return replace(_step("preprocess", identity, {}, f"preprocess {arm}", {"arm": arm}), after=facts["after"])
+        inputs = {"arm": arm, "cohort": cohort, "training": ids}
+        return replace(_step("preprocess", identity, {}, f"preprocess {arm}", inputs), after=facts["after"])
 
-    def _trial(self, arm: str, seed: int, upstream: Sequence[Trial]) -> Trial:
-        trial, data = Trial(arm, seed, arm + f"@seed={seed}" * (seed != self.study.seeds[0]), upstream), self.data[arm]
-        if isinstance(self.recipes[arm], LearnedRecipe):
+    def _trial(self, arm: str, seed: int) -> Trial:
+        data, recipe, spec = self.data[arm], self.recipes[arm], self.study.arms[arm]
+        upstream = [self._made[name, seed] for name in spec.upstream]
+        trial = Trial(arm, seed, arm + f"@seed={seed}" * (seed != self.study.seeds[0]), upstream)
+        if cohort := spec.method.training_cohort:
+            everyone = tuple(case.id for case in data.cohorts[cohort].cases)
+            trial.fits.append(self._fit(trial, 0, everyone, (), f"train {trial.name}, on {cohort}"))
+        elif isinstance(recipe, LearnedRecipe):
             for number, fold in enumerate(data.split.folds):
-                first = self._first_stage(upstream[0], number) if upstream else None
+                first = self._first_stage(trial, number) if recipe.learns_from_upstream else None
                 label = f"train {trial.name}, fold {number}"
                 trial.fits.append(self._fit(trial, number, fold.training, fold.validation, label, first))
+        if isinstance(recipe, TunedRecipe):
+            trial.tuning.append(self._tuning(trial))
         for cohort in data.predicted:
             if not (assigned := self._covered(trial, cohort)).ids:
                 continue
-            parents = {f"upstream {n}": each.predictions[cohort] for n, each in enumerate(upstream)}
-            if isinstance(self.recipes[arm], TunedRecipe):
-                trial.tuning[:] = trial.tuning or [self._tuning(trial)]
-                parents["tuning"] = trial.tuning[0]
+            parents = _taken(trial, cohort) | ({"tuning": trial.tuning[0]} if trial.tuning else {})
             trial.predictions[cohort] = self._prediction(trial, assigned, trial.fits, parents, cohort)
-            if data.cohorts[cohort].labelled:
+            if not recipe.question and any(case.reference for case in data.cases(cohort, assigned.ids)):
                 trial.scores[cohort] = self._score(trial, assigned)
-        if not trial.predictions and not self.recipes[arm].portable:
+        if not trial.predictions and not recipe.portable:
             raise InputError(
-                f"{self.study.source}: arm {arm}: no mask is of a case that is predicted. Check their names."
+                f"{self.study.source}: arm {arm}: no mask or box is of a case that is predicted. Check their names."
             )
         return trial
 
-    def _fit(self, trial: Trial, fold: int, pool: Ids, validation: Ids, label: str, first: Step | None = None) -> Step:
-        arm, recipe, data, facts = (
-            self.study.arms[trial.arm],
-            self.recipes[trial.arm],
-            self.data[trial.arm],
-            self._facts(trial.arm),
-        )
+    def _fit(self, trial: Trial, fold: int, pool: Ids, held_out: Ids, label: str, first: Step | None = None) -> Step:
+        arm, recipe, data = self.study.arms[trial.arm], self.recipes[trial.arm], self.data[trial.arm]
+        facts, cohort = self._facts(trial.arm), arm.method.training_cohort or CV
         assert isinstance(recipe, LearnedRecipe)
-        training = subset(data, pool, arm.method.training_size, arm.split, trial.seed)
+        pool, validation = (self._learnable(trial.arm, cohort, ids) for ids in (pool, held_out))
+        if not pool:
+            raise InputError(
+                f"{self.study.source}: arm {arm.of}: no training case has all that it needs. Drop the arm."
+            )
+        training = subset(data, cohort, pool, arm.method.training_size, arm.split, trial.seed)
         learned_from = {
             "seed": trial.seed,
             "fold": fold,
-            "training": self._content(data, CV, training, recipe.channels, True),
-            "validation": self._content(data, CV, validation, recipe.channels, True),
-        }
-        earlier = list(first.parents.values()) if first else []
+            "training": self._content(data, cohort, training, recipe.channels, True),
+            "validation": self._content(data, cohort, validation, recipe.channels, True),
+        } | ({} if isinstance(recipe, PatchRecipe) else self._given(trial.arm, cohort, training))
+        if question := recipe.question:
+            answers = [[question.answer(case) for case in data.cases(cohort, ids)] for ids in (training, validation)]
+            if len(set(answers[0])) < 2:
+                raise InputError(
+                    f"{self.study.source}: arm {arm.of}: {'every' if answers[0][0] else 'no'} training case has "
+                    f"{question.column} {question.positive}, so there is nothing to learn. Check `positive`."
+                )
+            learned_from["answers"] = digest(answers)
+        sources = {role: self._made[name, trial.seed].fit_for(fold) for role, name in arm.sources.items()}
+        earlier = [*(first.parents.values() if first else ()), *sources.values()]
         before = first and [self._facts(first.inputs["arm"])["lineage"], [self._lineages[fit] for fit in earlier]]
-        lineage = digest(facts["lineage"], learned_from, before)
+        lineage = digest(facts["lineage"], learned_from, before, *((r, self._lineages[s]) for r, s in sources.items()))
         versions = {kind: VERSIONS[kind] for kind in ("fit", "preprocess", *["tissues"] * bool(facts["tissues"]))}
         made_by = {
             "versions": versions,
@@ -209,8 +253,9 @@ class Graph:
             "first_stage": [fit.key for fit in earlier],
             "attempt": self.record.fits.get(lineage, {}).get("attempt", 0),
         }
-        parents = {"cases": self._prepared(trial.arm)} | ({"tumour": first} if first else {})
-        inputs = {"arm": trial.arm, "training": training, "validation": validation}
+        parents = {"cases": self._prepared(trial.arm)} if isinstance(recipe, PatchRecipe) else {}
+        parents |= sources | ({"tumour": first} if first else {})
+        inputs = {"arm": trial.arm, "cohort": cohort, "training": training, "validation": validation}
         step = _step("fit", {"recipe": facts["fit"], **learned_from, **made_by}, parents, label, inputs)
         step = replace(step, gpus=min(self.study.file.gpus_per_job, recipe.most_gpus))
         if entry := self.record.finished(lineage, self.cache.store):
@@ -221,20 +266,31 @@ class Graph:
         return step
 
     def _tuning(self, trial: Trial) -> Step:
-        assigned = self._covered(trial, CV)
-        if len(set(assigned.models.values())) < 2:
+        assigned, recipe = self._covered(trial, CV), self.recipes[trial.arm]
+        assert isinstance(recipe, TunedRecipe)
+        if len(set(assigned.models.values())) < recipe.least_folds:
             raise InputError(
-                f"{self.study.source}: arm {trial.arm}: its members share cases in under two folds. Add masks."
+                f"{self.study.source}: arm {trial.arm}: its members share cases in too few folds. Add masks."
             )
         references = self._content(self.data[trial.arm], CV, assigned.ids, (), True)
         settings = {"recipe": self._facts(trial.arm)["identity"], "cases": assigned.key, "references": references}
-        parents = {f"upstream {n}": each.predictions[CV] for n, each in enumerate(trial.upstream)}
+        parents = _taken(trial, CV)
         inputs = {"arm": trial.arm, "cohort": CV, "models": assigned.models}
         return replace(_step("tune", settings, parents, f"choose for {trial.name}", inputs), gpus=1, bundle=trial.name)
 
-    def _first_stage(self, first: Trial, outer: int) -> Step:
-        """Its masks for an outer fold, each from a model that saw neither the case nor that fold's validation cases."""
-        data = self.data[first.arm]
+    def _first_stage(self, trial: Trial, outer: int) -> Step | None:
+        """Upstream masks for an outer fold, each from a model that saw neither the case nor the validation cases."""
+        first, data = trial.upstream[0], self.data[trial.arm]
+        if self.recipes[trial.arm].question:  # it needs them only where there is no reference, and no network saw those
+            own = data.split.folds[outer]
+            ids = self._learnable(trial.arm, CV, tuple(dict.fromkeys((*own.training, *own.validation))))
+            unmasked = Assignment(CV, {case.id: None for case in data.cases(CV, ids) if not case.reference})
+            fits = [first.fit_for(outer)] if first.fits else []
+            return self._inner(first, unmasked, fits, outer) if unmasked.ids else None
+        if self.study.methods[first.arm].training_cohort:
+            return self._inner(
+                first, Assignment(CV, dict.fromkeys(c.id for c in data.cohorts[CV].cases)), first.fits, outer
+            )
         inner = inner_folds(data, outer, self.study.arms[first.arm].split, self.study.source)
         parts, models = [*(fold.held_out for fold in inner), data.split.folds[outer].validation], []
         if first.fits:
@@ -243,42 +299,59 @@ class Graph:
                 models.append(self._fit(first, fold.number, fold.training, (), label))
             models.append(first.fits[outer])
         cases = {name: number if models else None for number, part in enumerate(parts) for name in part}
-        step = self._prediction(first, Assignment(CV, cases), models, {}, f"within fold {outer}")
+        return self._inner(first, Assignment(CV, cases), models, outer)
+
+    def _inner(self, first: Trial, assigned: Assignment, models: Sequence[Step], outer: int) -> Step:
+        step = self._prediction(first, assigned, models, {}, f"within fold {outer}")
         return replace(step, inputs={**step.inputs, "keep_confidence": False})
 
     def _prediction(
         self, trial: Trial, assigned: Assignment, models: Sequence[Step], upstream: Mapping[str, Step], where: str
     ) -> Step:
-        facts = self._facts(trial.arm)
+        facts, recipe = self._facts(trial.arm), self.recipes[trial.arm]
         settings = {
             "recipe": facts["identity"],
             "tissues": facts["tissues"],
             "cases": assigned.key,
             "scans": self._content(
-                self.data[trial.arm], assigned.cohort, assigned.ids, self.recipes[trial.arm].channels, False
+                self.data[trial.arm], assigned.cohort, assigned.ids, recipe.channels, recipe.from_reference
             ),
-        }
+        } | self._given(trial.arm, assigned.cohort, assigned.ids)
+        if recipe.prompting and recipe.prompting.clicks and not recipe.prompting.file:
+            settings["seed"] = trial.seed
         parents = {f"fold {number}": step for number, step in enumerate(models)} | dict(upstream)
         inputs = {
             "arm": trial.arm,
             "cohort": assigned.cohort,
             "models": assigned.models,
-            "keep_confidence": trial.arm in self._taken,
+            "keep_confidence": trial.arm in self._taken or self.study.arms[trial.arm].of in self._curved,
         }
         step = _step("predict", settings, parents, f"predict {trial.name}, {where}", inputs)
         # An upstream network may have to run again, for its confidence.
-        return replace(step, gpus=int(bool(models or upstream)), after=facts["after"], bundle=trial.name)
+        return replace(
+            step, gpus=int(any(parent.gpus for parent in parents.values())), after=facts["after"], bundle=trial.name
+        )
 
     def _score(self, trial: Trial, assigned: Assignment) -> Step:
         data, cohort, file = self.data[trial.arm], assigned.cohort, self.study.file
-        settings = {
+        settings: dict[str, Any] = {
             "scheme": data.scored.identity(),
             "references": self._content(data, cohort, assigned.ids, (), True),
             "protocol": [self.protocol.title, list(file.metrics)],
             "metrics": [(name, path, self._code(path)) for name, path in file.own_metrics.items()],
         }
+        of = self.study.arms[trial.arm].of
+        settings |= {
+            name: True for name, arms in (("curves", self._curved), ("lesions", self._by_lesion)) if of in arms
+        }
         parents, inputs = {"prediction": trial.predictions[cohort]}, {"arm": trial.arm, "cohort": cohort}
         return _step("score", settings, parents, f"score {trial.name}, {cohort}", inputs)
+
+
+def _taken(trial: Trial, cohort: str) -> dict[str, Step]:
+    return {
+        f"upstream {n}": each.predictions[cohort] for n, each in enumerate(trial.upstream) if cohort in each.predictions
+    }
 
 
 def _step(

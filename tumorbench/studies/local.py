@@ -19,11 +19,11 @@ from tumorbench.engine.stopping import stop_on_signals
 from tumorbench.engine.workers import NO_GPU, Workers
 from tumorbench.errors import InputError, refuse
 from tumorbench.methods.contract import Recipe
-from tumorbench.methods.unet import NetworkRecipe
+from tumorbench.methods.stepped import SteppedRecipe
 from tumorbench.studies.recipes import check_own_code
 from tumorbench.studies.run import Plan, Run
 from tumorbench.studies.snapshot import import_path, snapshot
-from tumorbench.studies.sources import CV
+from tumorbench.studies.study_file import CV
 from tumorbench.studies.work import Work
 
 # A step this long gets a process of its own even where it runs alone, so that the run outlives its death.
@@ -74,7 +74,7 @@ def complete(run: Run) -> None:
             return
         missing = plan.missing()
         check_inputs(run, plan, missing)
-        if any(isinstance(recipe, NetworkRecipe) for recipe in recipes_at_work(plan, missing)):
+        if any(isinstance(recipe, SteppedRecipe) for recipe in recipes_at_work(plan, missing)):
             _check_gpus(run)
         announce(run, plan, missing)
         run.restore()
@@ -103,11 +103,11 @@ def check_inputs(run: Run, plan: Plan, steps: Sequence[Step]) -> None:
     """What is too slow to check on every run, for the steps that are about to use it."""
     check_own_code(run.study, recipes_at_work(plan, steps))
     problems = []
-    for step in (
-        step for step in steps if step.kind == "predict" and not plan.graph.recipes[step.inputs["arm"]].portable
-    ):
-        cases = run.data[arm := step.inputs["arm"]].cases(step.inputs["cohort"], list(step.inputs["models"]))
-        problems += [text for found in map_threads(plan.graph.recipes[arm].problems, cases) for text in found]
+    for step in steps:
+        recipe = plan.graph.recipes.get(arm := step.inputs.get("arm", ""))
+        if recipe and step.kind == "predict" and (not recipe.portable or (recipe.prompting and recipe.prompting.file)):
+            cases = run.data[arm].cases(step.inputs["cohort"], list(step.inputs["models"]))
+            problems += [text for found in map_threads(recipe.problems, cases) for text in found]
     refuse(problems)
 
 
@@ -161,7 +161,7 @@ def refuse_failures(failures: Mapping[Step, str], out: Path | None = None) -> No
 
 
 def announce(run: Run, plan: Plan, missing: Sequence[Step]) -> None:
-    if not (fits := [step for step in missing if step.kind == "fit"]):
+    if not (fits := [step for step in missing if step.kind == "fit" and step.gpus]):
         return
     cohorts = (f"{len(c.cases)} {'training' if name == CV else name} cases" for name, c in run.main.cohorts.items())
     say(f"{run.main.dataset.description.title}: {', '.join(cohorts)}.")

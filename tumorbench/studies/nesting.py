@@ -5,14 +5,14 @@ from functools import lru_cache
 
 from tumorbench.data.splits import SplitSettings, first_cases, split_cases
 from tumorbench.studies.cohorts import StudyData
-from tumorbench.studies.sources import CV
+from tumorbench.studies.study_file import CV
 
 Ids = tuple[str, ...]
 
 
 @lru_cache(maxsize=4096)
-def subset(data: StudyData, ids: Ids, count: int | None, settings: SplitSettings, seed: int) -> Ids:
-    return ids if count is None else first_cases(data.cases(CV, ids), count, settings, seed)
+def subset(data: StudyData, cohort: str, ids: Ids, count: int | None, settings: SplitSettings, seed: int) -> Ids:
+    return ids if count is None else first_cases(data.cases(cohort, ids), count, settings, seed)
 
 
 @dataclass(frozen=True)

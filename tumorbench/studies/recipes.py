@@ -2,7 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,9 @@ import numpy as np
 from tumorbench.engine.step import digest
 from tumorbench.errors import InputError, refuse
 from tumorbench.evaluation.metrics import apply_metric
-from tumorbench.methods.contract import LearnedRecipe, Recipe, TunedRecipe
-from tumorbench.methods.inputs import ImageMethod
-from tumorbench.methods.registry import DEFAULT_METHOD, parse_method
+from tumorbench.methods.contract import Recipe, SampledRecipe, TunedRecipe
+from tumorbench.methods.network import SegmenterRecipe
+from tumorbench.methods.registry import parse_method
 from tumorbench.own_code import import_named
 from tumorbench.studies.cohorts import StudyData
 from tumorbench.studies.study import Arm, Study
@@ -33,24 +34,54 @@ def resolve_recipes(
             recipes[arm.name] = scaled.resolve(own.fingerprint, own.dataset.scheme)
         except InputError as error:
             problems += [f"{place}: {problem}" for problem in error.problems]
-        if (count := scaled.training_size or 0) > (most := min(len(fold.training) for fold in own.split.folds)):
-            problems.append(f"{place}: train_cases is {count}, but a fold has only {most} to train on. Lower it.")
-        if isinstance(recipes.get(arm.name), LearnedRecipe) and any(study.arms[name].upstream for name in arm.upstream):
-            problems.append(f"{place}: tumour_from names an arm that takes other arms' output. Name one that does not.")
-        if isinstance(recipes.get(arm.name), LearnedRecipe) and not all(
-            recipes[n].portable for n in arm.upstream if n in recipes
-        ):
-            problems.append(f"{place}: tumour_from names masks, which new scans would lack. Name a model.")
-        if isinstance(recipes.get(arm.name), TunedRecipe):
-            if sum(bool(fold.validation) for fold in own.split.folds) < 2:
-                problems.append(f"{place}: it chooses on other folds than it is scored on. Give it two folds or more.")
-            if _follows_a_choice(study, arm):
-                problems.append(
-                    f"{place}: it takes an arm that was itself chosen on all folds, which would leak. Make it one arm: "
-                    "`best` takes largest_component and small_enhancing too."
-                )
+        folds = own.split.folds
+        pool = (
+            len(own.cohorts[cohort].labelled)
+            if (cohort := scaled.training_cohort)
+            else min(len(f.training) for f in folds)
+        )
+        if (count := scaled.training_size or 0) > pool:
+            problems.append(f"{place}: train_cases is {count}, but a fold has only {pool} to train on. Lower it.")
+    for name in recipes:
+        problems += [
+            f"{study.source}: arm {study.arms[name].of}: {text}" for text in _misfits(study, name, data[name], recipes)
+        ]
     refuse(problems)
     return recipes
+
+
+def _misfits(study: Study, name: str, data: StudyData, recipes: Mapping[str, Recipe]) -> Iterator[str]:
+    """What keeps an arm from working with the arms that it takes."""
+    arm, recipe = study.arms[name], recipes[name]
+    upstream = [recipes[each] for each in arm.upstream if each in recipes]
+    if any(each.question for each in upstream):
+        yield "it takes a classifier, which gives no mask of its own. Name that one's segmenter."
+    if recipe.learns_from_upstream:
+        if any(study.arms[each].upstream for each in arm.upstream):
+            yield "tumour_from names an arm that takes other arms' output. Name one that does not."
+        if not all(each.portable and not each.prompting for each in upstream):
+            yield "tumour_from names masks, which new scans would lack. Name a model."
+        if arm.method.training_cohort:
+            yield "tumour_from works within the folds, so remove train_on."
+    if isinstance(recipe, TunedRecipe):
+        if sum(bool(fold.validation) for fold in data.split.folds) < recipe.least_folds:
+            needs = "two folds or more" if recipe.least_folds > 1 else "folds, or a split.validation"
+            yield f"it chooses on other folds than it is scored on. Give it {needs}."
+        if _follows_a_choice(study, arm):
+            yield (
+                "it takes an arm that was itself chosen on all folds, which would leak. Make it one arm: "
+                "`best` takes largest_component and small_enhancing too."
+            )
+    if (start := recipes.get(arm.sources.get("start", ""))) and _shape(start) != _shape(recipe):
+        yield f"start_from names {arm.method.sources['start']}, whose network or channels differ. Give both the same."
+    if (chooser := recipes.get(arm.sources.get("choice", ""))) and not isinstance(chooser, SampledRecipe):
+        yield "cases_from names an arm that chooses no cases. Name an svm whose protocol does."
+
+
+def _shape(recipe: Recipe) -> tuple[Any, ...]:
+    """What decides the names, sizes and meanings of a network's weights."""
+    own = recipe.model_dump(include={"architecture", "network", "detector", "backbone"})
+    return type(recipe).build if isinstance(recipe, SegmenterRecipe) else None, own, [c.name for c in recipe.channels]
 
 
 def _follows_a_choice(study: Study, arm: Arm) -> bool:
@@ -87,19 +118,13 @@ def departures(study: Study, data: StudyData, recipes: Mapping[str, Recipe]) -> 
     split = study.file.split.plain()
     rows += [(f"split.{key}", str(value), str(split.get(key) or "none")) for key, value in paper.split.items()]
     arms = defaultdict(list)
-    for arm, method in ((arm, study.methods[arm]) for arm in recipes):
-        if method.upstream or not isinstance(method, ImageMethod):
+    for arm in recipes:
+        if (theirs := study.as_written(arm, paper.base)) is None:
             continue
-        theirs = parse_method(
-            {"method": DEFAULT_METHOD} | paper.base | method.model_dump(include={"context"}),
-            f"{study.source}: paper.base",
-        )
-        expected, actual = (
-            theirs.resolve(data.fingerprint, data.learned).summary(),
-            recipes[arm].summary(),
-        )
-        for name in (name for name in expected if name in actual):
-            arms[name, expected[name], actual[name]].append(arm)
+        with suppress(InputError):  # a --set may be just what lets the arm run on this data
+            expected, actual = theirs.resolve(data.fingerprint, data.dataset.scheme).summary(), recipes[arm].summary()
+            for name in (name for name in expected if name in actual):
+                arms[name, expected[name], actual[name]].append(study.arms[arm].of)
     for (name, then, now), named in arms.items():
-        rows.append((name if len(named) == len(recipes) else f"{name} ({', '.join(named)})", then, now))
+        rows.append((name if len(named) == len(recipes) else f"{name} ({', '.join(dict.fromkeys(named))})", then, now))
     return [row for row in rows if row[1] != row[2]]

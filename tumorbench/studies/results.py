@@ -17,7 +17,7 @@ from tumorbench.data.tables import write_table
 from tumorbench.engine.files import atomic, read_json, write_json, write_text
 from tumorbench.engine.parallel import usable_cores
 from tumorbench.engine.runner import missing_steps, seconds_taken
-from tumorbench.engine.step import in_order
+from tumorbench.engine.step import digest, in_order
 from tumorbench.imaging.formats import read_volumes
 from tumorbench.methods.contract import CHOICE, LOG, TunedRecipe
 from tumorbench.methods.model import MANIFEST, Manifest, model_card
@@ -30,9 +30,9 @@ from tumorbench.reporting.stored import read_results
 from tumorbench.studies.graph import Graph
 from tumorbench.studies.recipes import departures
 from tumorbench.studies.slices import save_slices
-from tumorbench.studies.sources import CV
+from tumorbench.studies.study_file import CV
 from tumorbench.studies.trials import Trial
-from tumorbench.studies.work import DOUBT, choice_name
+from tumorbench.studies.work import DETAILS, DOUBT, choice_name
 
 PACKAGES = ("tumorbench", "torch", "numpy", "scipy", "nibabel", "nnunetv2")
 CURVE_COLUMNS = ["arm", "seed", "fold", "epoch", "step", "loss", "dice", "validation_loss", "validation_dice"]
@@ -69,7 +69,7 @@ class Publisher:
         for trial in self.trials:
             if self._portable(trial):
                 self._model(trial, self.out / "models" / trial.name)
-            for cohort, step in trial.predictions.items():
+            for cohort, step in () if self.recipes[trial.arm].question else trial.predictions.items():
                 for name in (f"{case}.nii.gz" for case in step.inputs["models"]):
                     self._copy(self.store.folder(step) / name, self.out / "predictions" / trial.name / cohort / name)
                     if (doubt := self.store.folder(step) / DOUBT / name).exists():
@@ -105,13 +105,21 @@ class Publisher:
     def _portable(self, trial: Trial) -> bool:
         return self.graph.recipes[trial.arm].portable and all(map(self._portable, trial.upstream))
 
+    def _keys(self, trial: Trial) -> list[Any]:
+        return [
+            self.graph.recipes[trial.arm].identity(),
+            [step.key for step in (*trial.fits, *trial.tuning)],
+            *map(self._keys, trial.upstream),
+        ]
+
     def _model(self, trial: Trial, folder: Path) -> None:
         data, recipe, fits = self.graph.data[trial.arm], self.graph.recipes[trial.arm], trial.fits
         dataset, upstream = data.dataset, trial.upstream
         sources = dataset.cases[0].images
         manifest = Manifest(
             written_by=f"tumorbench {version('tumorbench')}",
-            recipe=recipe.plain(),
+            recipe=recipe.published().plain(),
+            key=digest(self._keys(trial)),
             folds=len(fits) + len(trial.tuning),
             upstream=len(upstream),
             layout=dataset.description.model_copy(update={"case": ".+", "table": None}),
@@ -121,7 +129,13 @@ class Publisher:
         )
         write_json(self._new(folder / MANIFEST), manifest.plain())
         count = len({case for step in fits for case in step.inputs["training"]}) or len(data.cohorts[CV].cases)
-        card = model_card(trial.name, recipe, len(fits), f"{dataset.description.title}, {count} cases")
+        card = model_card(
+            trial.name,
+            recipe,
+            len(fits),
+            f"{dataset.description.title}, {count} cases",
+            any(self.graph.recipes[arm].prompting for arm in self.graph.study.behind(trial.arm)),
+        )
         write_text(self._new(folder / "README.md"), card)
         for number, step in enumerate(fits):
             self.fit_folders[step.key] = (place := folder / f"fold_{number}").relative_to(self.out).as_posix()
@@ -144,7 +158,7 @@ class Publisher:
 
     def _tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         graph, folder = self.graph, self.store.folder
-        scores, values = [], []
+        scores, values, details = [], [], {"curve": list[dict[str, Any]](), "lesions": []}
         for trial, cohort, step in ((t, cohort, step) for t in self.trials for cohort, step in t.predictions.items()):
             folds = step.inputs["models"]
             keys = {case: (trial.arm, trial.seed, cohort, "all" if n is None else n, case) for case, n in folds.items()}
@@ -152,6 +166,11 @@ class Publisher:
                 scores += [
                     (*keys[case], *row) for case, *row in read_json(folder(trial.scores[cohort]) / "scores.json")
                 ]
+            if cohort in trial.scores and (path := folder(trial.scores[cohort]) / DETAILS).exists():
+                for case, found in read_json(path).items():
+                    place = {"arm": trial.arm, "seed": trial.seed, "cohort": cohort, "case": case}
+                    for kind, rows in found.items():
+                        details[kind] += [place | row for row in rows]
             for case, key in keys.items():
                 values += [(*key, *item) for item in read_json(folder(step) / "values" / f"{case}.json").items()]
         returned: list[tuple[Any, ...]] = [
@@ -163,8 +182,13 @@ class Publisher:
         scores += returned
         yield layout.SCORES, pd.DataFrame(scores, columns=[*ROW_KEYS, "region", "metric", "value"])
         yield layout.CASE_PREDICTIONS, pd.DataFrame(values, columns=[*ROW_KEYS, "name", "value"])
-        cases = {
+        for name, kind in ((layout.CONFIDENCE, "curve"), (layout.LESIONS, "lesions")):
+            if details[kind]:
+                yield name, pd.DataFrame(details[kind])
+        target = graph.study.file.target
+        cases: dict[tuple[str, str], dict[str, Any]] = {
             (name, case.id): {**case.metadata, "cohort": name, "case": case.id, "patient": case.patient}
+            | {layout.VOLUME.format("reference"): mm3 for mm3 in data.surveys[case].volumes_mm3.values() if target}
             for data in dict.fromkeys(graph.data.values())
             for name, cohort in data.cohorts.items()
             for case in cohort.cases
@@ -201,10 +225,30 @@ class Publisher:
                 "against": study.reference(arm.name),
                 "versions": [],
                 "takes": arm.method.upstream,
-            }
+            } | self._nature(arm.name)
             versions = arms.setdefault(arm.name, facts)["versions"]
             versions.extend(each for each in map(self.graph.versions, trial.fits) if each not in versions)
         return arms
+
+    def _nature(self, name: str) -> dict[str, Any]:
+        study, recipes = self.graph.study, self.graph.recipes
+        arm, recipe, behind = study.arms[name], recipes[name], [recipes[each] for each in study.behind(name)]
+        told = {
+            "start": "It started from the weights of {}.",
+            "choice": "It learned only from the cases that {} kept.",
+        }
+        sentences = [recipe.sentence(arm.method.upstream), *(told[r].format(n) for r, n in arm.method.sources.items())]
+        if cohort := arm.method.training_cohort:
+            sentences.append(f"It was trained once, on the {cohort} cohort.")
+        if changes := {k: v for k, v in arm.split.plain().items() if v != arm.point.sections["split"].get(k, v)}:
+            sentences.append(f"Its split had {', '.join(f'{key}: {value}' for key, value in changes.items())}.")
+        return {
+            "sentence": " ".join(sentences),
+            "from_reference": any(each.from_reference for each in behind),
+            "optimistic": arm.split.optimistic or any(each.sees_reference and not each.gives_boxes for each in behind),
+            "boxes": all(each.gives_boxes or each.passes_boxes for each in behind),
+            "classifies": recipe.question and recipe.question.plain(),
+        }
 
     def _choices(self) -> Iterator[tuple[str, str, str]]:
         for trial, step in ((each, step) for each in self.trials for step in each.tuning):
@@ -233,6 +277,7 @@ class Publisher:
             "protocol": {name: getattr(graph.protocol, name) for name in ("title", "text", "metrics")},
             "split_file": data.split_source,
             "joined": data.joined,
+            "outside": data.outside,
             "regions": list(data.scored.regions),
             "recipes": {arm: recipe.plain() for arm, recipe in self.recipes.items()},
             "summaries": {arm: self._summary(arm) for arm in self.recipes},

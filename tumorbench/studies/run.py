@@ -17,6 +17,7 @@ from tumorbench.engine.store import Store
 from tumorbench.errors import refuse
 from tumorbench.methods.contract import LearnedRecipe, Recipe
 from tumorbench.methods.registry import parse_recipe
+from tumorbench.methods.segmenter import SizedMethod
 from tumorbench.own_code import look_in, own_root
 from tumorbench.priors.channels import Channel
 from tumorbench.settings import Settings
@@ -29,8 +30,8 @@ from tumorbench.studies.forecast import Forecaster
 from tumorbench.studies.graph import Graph
 from tumorbench.studies.recipes import Choices, resolve_recipes
 from tumorbench.studies.record import Record, asked_of_arms, require_same_data, require_same_study
-from tumorbench.studies.sources import CV, TEST
 from tumorbench.studies.study import Study, build_study
+from tumorbench.studies.study_file import CV, TEST
 
 DATA_CHANGED = "the data has changed since this run began. Run the study again."
 TIMING_SHARE = 0.01  # of a budget, spent on timing each network
@@ -91,7 +92,10 @@ class Run:
         self.data = open_study_data(study, request.roots, request.description, self.cache, self.record.splits)
         self.main = next(iter(self.data.values()))
         scans = [Channel(name=name) for name in self.main.dataset.channels]
-        labelled = [case for name in (CV, TEST) if name in self.main.cohorts for case in self.main.cohorts[name].cases]
+        cohorts = (
+            data.cohorts[name] for data in set(self.data.values()) for name in (CV, TEST) if name in data.cohorts
+        )
+        labelled = sorted({case for cohort in cohorts for case in cohort.cases}, key=lambda case: case.id)
         self.cases = {case.id: [case.patient, self.cache.content(case, scans, labels=True)] for case in labelled}
         if record is None:
             self.reread()
@@ -168,7 +172,8 @@ class Run:
         choices = budget["choices"] if budget else {}
         keys = {}
         for name, arm in self.study.arms.items():
-            given = {k: v for k, v in (arm.asked | choices.get(name, {})).items() if k not in PREDICTION_SETTINGS}
+            spared = PREDICTION_SETTINGS if isinstance(arm.method, SizedMethod) else ()
+            given = {k: v for k, v in (arm.asked | choices.get(name, {})).items() if k not in spared}
             keys[name] = digest(given, self._training_data[self.data[name].split_key])
         fresh = resolve_recipes(self.study, self.data, choices)
         kept = {

@@ -7,9 +7,8 @@ from typing import Any
 from tumorbench.errors import refuse
 from tumorbench.settings import suggest
 from tumorbench.studies.cohorts import StudyData
-from tumorbench.studies.sources import CV
 from tumorbench.studies.study import Study
-from tumorbench.studies.study_file import NAME
+from tumorbench.studies.study_file import CV, NAME
 
 Rows = list[tuple[str, str, str, float]]  # case, region, metric, value
 

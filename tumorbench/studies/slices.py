@@ -16,7 +16,7 @@ from tumorbench.imaging.volume import bounding_box
 from tumorbench.reporting.stored import Results
 from tumorbench.studies.cohorts import StudyData
 from tumorbench.studies.graph import Graph
-from tumorbench.studies.sources import CV
+from tumorbench.studies.study_file import CV
 from tumorbench.studies.trials import Trial
 from tumorbench.studies.work import DOUBT
 

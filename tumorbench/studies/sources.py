@@ -15,10 +15,9 @@ from tumorbench.errors import InputError, refuse
 from tumorbench.settings import suggest
 from tumorbench.studies.cache import CaseCache
 from tumorbench.studies.study import Study
-from tumorbench.studies.study_file import NAME
+from tumorbench.studies.study_file import CV, NAME, TEST, UNLABELLED
 
 MAIN = ""  # the role of the dataset that is trained on
-CV, TEST, UNLABELLED = "cv", "test", "unlabelled"
 
 
 def open_datasets(
@@ -26,17 +25,27 @@ def open_datasets(
 ) -> tuple[dict[str, Dataset], LabelScheme]:
     """With the regions to score."""
     masks_in.cache_clear()
-    if MAIN in roots:
-        first = open_dataset(roots[MAIN][0], description)
-    elif (settings := study.file.phantoms) is not None:
+
+    def generated(settings: phantoms.Phantoms) -> Path:
         folder = cache.store.entry("phantoms", [phantoms.VERSION, settings.plain()])
-        first = open_dataset(cache.store.build(folder, partial(phantoms.write_phantoms, settings)), "phantoms")
+        return cache.store.build(folder, partial(phantoms.write_phantoms, settings))
+
+    def targeted(dataset: Dataset) -> Dataset:
+        return dataset.targeting(study.file.target) if study.file.target else dataset
+
+    if MAIN in roots:
+        first = targeted(open_dataset(roots[MAIN][0], description))
+    elif study.file.phantoms is not None:
+        first = targeted(open_dataset(generated(study.file.phantoms), "phantoms"))
+        roots = {name: [generated(settings)] for name, settings in study.file.phantom_cohorts.items()} | dict(roots)
     else:
         raise InputError(f"{study.name} needs {study.file.needs}. Give its folder with --data DIR (make: DATA=DIR).")
     scored = first.scheme.with_regions(_further_regions(study, first.scheme))
 
     def further(root: Path, to_learn: bool) -> Dataset:
-        dataset = _open_further(root, description).in_labels_of(first.scheme if to_learn else scored, to_learn)
+        dataset = targeted(_open_further(root, description))
+        if not study.file.target:
+            dataset = dataset.in_labels_of(first.scheme if to_learn else scored, to_learn)
         if study.file.shared_patient_names:
             return dataset
         place = [each for parts in roots.values() for each in parts].index(root)

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from tumorbench.data.case import Case
 from tumorbench.data.splits import SplitSettings
 from tumorbench.errors import InputError, refuse
 from tumorbench.methods.contract import Method
@@ -36,6 +37,10 @@ class Arm:
     def upstream(self) -> list[str]:
         return [name + self.point.suffix for name in self.method.upstream]
 
+    @property
+    def sources(self) -> dict[str, str]:
+        return {role: name + self.point.suffix for role, name in self.method.sources.items()}
+
     @cached_property
     def asked(self) -> dict[str, Any]:
         """What the study says of it, which a later version's defaults do not change."""
@@ -51,10 +56,25 @@ class Study:
     arms: Mapping[str, Arm]  # point by point, in the file's order
     seeds: Sequence[int]
     pinned: frozenset[str]  # the arm settings that are swept, or given with --set
+    written: Mapping[str, Any]  # the base and arms as they were before any --set
 
     @cached_property
     def methods(self) -> dict[str, Method]:
         return {name: arm.method for name, arm in self.arms.items()}
+
+    def judges(self, case: Case) -> bool:
+        """Whether some arm can learn from this case, or be right or wrong about it."""
+        return case.reference is not None or any(column in case.metadata for column in self.questions)
+
+    @cached_property
+    def questions(self) -> set[str]:
+        """The metadata that arms predict."""
+        return {method.predicts for method in self.methods.values() if method.predicts}
+
+    def as_written(self, name: str, changes: Mapping[str, Any]) -> Method | None:
+        """An arm as its file has it, with these changes to the base."""
+        own = (self.written.get("arms") or {}).get(self.arms[name].of, False)
+        return None if own is False else _method({**self.written.get("base", {}), **changes}, own or {}, self.source)
 
     def reference(self, name: str) -> str:
         """What an arm is tested against: its neighbour at the same point or, if it has none, itself at the first."""
@@ -62,9 +82,17 @@ class Study:
             return next(iter(self.arms))
         return (self.file.compare.against or next(iter(self.file.arms))) + self.arms[name].point.suffix
 
+    def behind(self, name: str) -> list[str]:
+        """An arm, and all whose predictions reach it."""
+        return list(dict.fromkeys([name, *(each for arm in self.arms[name].upstream for each in self.behind(arm))]))
+
     def upstream_first(self) -> list[str]:
         try:
-            return list(TopologicalSorter({name: arm.upstream for name, arm in self.arms.items()}).static_order())
+            return list(
+                TopologicalSorter(
+                    {name: [*arm.upstream, *arm.sources.values()] for name, arm in self.arms.items()}
+                ).static_order()
+            )
         except CycleError as error:
             raise InputError(
                 f"{self.source}: arms take each other as input ({' > '.join(error.args[1])}). Break the circle."
@@ -73,7 +101,7 @@ class Study:
     def plain(self) -> dict[str, Any]:
         """The arguments of `build_study`."""
         names = {"name": self.name, "source": self.source, "path": self.path}
-        return names | {"values": self.file.plain(), "pinned": sorted(self.pinned)}
+        return names | {"values": self.file.plain(), "pinned": sorted(self.pinned), "written": dict(self.written)}
 
 
 def load_study(name: str | Path, overrides: Sequence[str] = ()) -> Study:
@@ -81,10 +109,11 @@ def load_study(name: str | Path, overrides: Sequence[str] = ()) -> Study:
     own = Path(name).is_file()
     look_in(*[path.parent] * own, Path.cwd())
     values = read_yaml(path)
+    written: dict[str, Any] = {key: values[key] for key in ("base", "arms") if values.get("paper") and key in values}
     keys = [override(values, text) for text in overrides]
     locate_files(values, path.parent)
     source = f"{path} (with --set)" if overrides else str(path)
-    study = build_study(path.stem, source, str(path.resolve()) * own, values, list(_arm_settings(keys)))
+    study = build_study(path.stem, source, str(path.resolve()) * own, values, list(_arm_settings(keys)), written)
     swept = [axis.key for axis in read_sweep(study.file, source)[0]] + [["seed"]] * ("seed" in study.file.sweep)
     refuse(
         [
@@ -97,7 +126,9 @@ def load_study(name: str | Path, overrides: Sequence[str] = ()) -> Study:
     return study
 
 
-def build_study(name: str, source: str, path: str, values: Mapping[str, Any], pinned: Sequence[str]) -> Study:
+def build_study(
+    name: str, source: str, path: str, values: Mapping[str, Any], pinned: Sequence[str], written: Mapping[str, Any]
+) -> Study:
     file = StudyFile.parse(values, source)
     axes, seeds = read_sweep(file, source)
     keys = [axis.key for axis in axes]
@@ -105,21 +136,25 @@ def build_study(name: str, source: str, path: str, values: Mapping[str, Any], pi
     arms: dict[str, Arm] = {}
     for point in points(file, axes, source):
         problems += _unknown_keys(point, file, source)
-        split = SplitSettings.parse(point.sections["split"], f"{source}: split")
         for of, own in point.sections["arms"].items():
             try:
-                arm = Arm(of, point, _method(point.sections["base"], own, f"{source}: arm {of}"), split)
+                method = _method(point.sections["base"], own, f"{source}: arm {of}")
+                arm = Arm(of, point, method, _split(point, of, source))
                 arms[arm.name] = arm
             except InputError as error:
                 problems += error.problems
-    named = [file.compare.against, *(name for arm in arms.values() for name in arm.method.upstream)]
+    named = [
+        file.compare.against,
+        *(n for a in arms.values() for n in (*a.method.upstream, *a.method.sources.values())),
+    ]
     problems += [
         f"{source}: there is no arm '{arm}'. {suggest(arm, file.arms)}" for arm in named if arm and arm not in file.arms
     ]
+    problems += [f"{source}: arm {arm.of}: {problem}" for arm in arms.values() for problem in _mismatches(arm, arms)]
     if len(longest := max(arms, key=len, default="").encode()) > MAX_NAME:
         problems.append(f"{source}: {longest.decode()} is too long to name a folder. Shorten the names in it.")
     refuse(problems)
-    study = Study(name, source, path, file, arms, seeds, frozenset([*pinned, *_arm_settings(keys)]))
+    study = Study(name, source, path, file, arms, seeds, frozenset([*pinned, *_arm_settings(keys)]), written)
     study.upstream_first()
     return study
 
@@ -127,7 +162,29 @@ def build_study(name: str, source: str, path: str, values: Mapping[str, Any], pi
 def _method(base: Mapping[str, Any], own: Mapping[str, Any], source: str) -> Method:
     """An arm takes from the base only the settings that its method has."""
     known = method_type(own.get("method", base.get("method", DEFAULT_METHOD)), source).model_fields
-    return parse_method({key: value for key, value in base.items() if key in known} | dict(own), source)
+    return parse_method(
+        {key: value for key, value in base.items() if key in known}
+        | {key: value for key, value in own.items() if key != "split"},
+        source,
+    )
+
+
+def _split(point: Point, of: str, source: str) -> SplitSettings:
+    """The study's, with the arm's own changes."""
+    if not isinstance(own := point.sections["arms"][of].get("split") or {}, dict):
+        raise InputError(f"{source}: arm {of}: split: expected keys, as in {{folds: 3}}. Correct it.")
+    return SplitSettings.parse(point.sections["split"] | own, f"{source}: {f'arm {of}: ' * bool(own)}split")
+
+
+def _mismatches(arm: Arm, arms: Mapping[str, Arm]) -> Iterator[str]:
+    """With another split, an arm's folds would have seen the cases that this one's are scored on."""
+    for other in (arms[name] for name in (*arm.upstream, *arm.sources.values()) if name in arms):
+        if other.name not in arm.upstream and other.method.training_cohort:
+            continue
+        if other.split != arm.split:
+            yield f"it takes {other.of}, which has another split. Give both the same."
+        elif arm.method.training_cohort and other.name not in arm.upstream:
+            yield f"it is trained once, and {other.of} in folds. Give that a train_on too."
 
 
 def _unknown_keys(point: Point, file: StudyFile, source: str) -> list[str]:

@@ -13,9 +13,10 @@ from tumorbench.errors import InputError
 from tumorbench.evaluation.metrics import METRICS
 from tumorbench.evaluation.protocols import DEFAULT
 from tumorbench.own_code import dotted
-from tumorbench.reporting.spec import Comparison, Paper
+from tumorbench.reporting.spec import Comparison, Paper, ReportItem
 from tumorbench.settings import Settings, parse_yaml, suggest
 
+CV, TEST, UNLABELLED = "cv", "test", "unlabelled"
 NAME = re.compile(r"\w[\w+-]*(?:[. ][\w+-]+)*")  # safe as a folder's name everywhere
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
 
@@ -32,6 +33,11 @@ class StudyFile(Settings):
     title: str = ""
     needs: str = "a folder of labelled scans"  # shown when no data is given
     phantoms: Phantoms | None = None  # the data when none is given
+    phantom_cohorts: dict[str, Phantoms] = {}  # outside cohorts to go with those
+    target: Text | None = None  # the one region that every arm learns and is scored on
+    # Cases that are set aside before the split: those whose metadata match patterns, or a share of the patients.
+    cohorts: dict[str, dict[str, Text] | Annotated[float, Field(gt=0, lt=1)]] = {}
+    missing_scans: bool = False  # whether a case may lack channels. Each arm then takes the cases that it can.
     seed: int = Field(0, ge=0)
     split: SplitSettings = SplitSettings()
     base: dict[str, Any] = {}
@@ -47,7 +53,14 @@ class StudyFile(Settings):
     compare: Comparison = Comparison()
     gpus_per_job: int = Field(1, ge=1, le=64)
     tissue_agreement: bool = False  # also make the tissue maps from the other T1 input, and compare
+    report: tuple[ReportItem, ...] = ()
     paper: Paper | None = None
+
+    @field_validator("cohorts", "phantom_cohorts")
+    @classmethod
+    def _free_names(cls, cohorts: dict[str, Any]) -> dict[str, Any]:
+        require_names([*cohorts, CV, TEST, UNLABELLED])
+        return cohorts
 
     @field_validator("arms", mode="before")
     @classmethod
@@ -90,8 +103,9 @@ def locate_files(values: dict[str, Any], folder: Path) -> None:
         return list(section.values()) if isinstance(section := values.get(name), dict) else []
 
     locate(values.get("split"), "file")
-    for arm in parts("arms"):
+    for arm in (values.get("base"), *parts("arms")):
         locate(arm, "folder")
+        locate(arm, "prompts")
     for files in parts("site_scores"):
         for arm in files if isinstance(files, dict) else ():
             locate(files, arm)
@@ -110,7 +124,7 @@ def override(values: dict[str, Any], text: str) -> list[str]:
     if key[0] == "arms" and key[1:] and not adds_arm and key[1] not in (arms := values.get("arms") or {}):
         raise InputError(f"--set {text}: there is no arm '{key[1]}'. {suggest(key[1], map(str, arms))}")
     section = assign(values, key, parsed, f"--set {text}")
-    if key[0] in ("arms", "sweep") and len(key) == 2 and parsed is None:
+    if key[0] in ("arms", "sweep", "cohorts", "phantom_cohorts") and len(key) == 2 and parsed is None:
         del section[key[-1]]
     return key
 

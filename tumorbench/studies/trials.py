@@ -35,6 +35,10 @@ class Trial:
     predictions: dict[str, Step] = field(default_factory=dict)  # by cohort
     scores: dict[str, Step] = field(default_factory=dict)
 
+    def fit_for(self, fold: int) -> Step:
+        """One that was trained once, on a cohort of its own, serves every fold."""
+        return self.fits[fold % len(self.fits)]
+
     @property
     def steps(self) -> list[Step]:
         """All that publishing it reads."""

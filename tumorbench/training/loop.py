@@ -21,6 +21,7 @@ from tumorbench.training.team import ALONE, Team
 
 Sampler = Callable[[int], Batch]
 Outcome = tuple[torch.Tensor, torch.Tensor]  # the loss, and the counts behind Dice
+Loss = Callable[[Any, torch.Tensor], Outcome]
 Epoch = dict[str, float | None]
 
 CHECKPOINT = "checkpoint.pt"
@@ -35,7 +36,7 @@ class Trainer:
     optimizer: torch.optim.Optimizer
     sampler: Sampler
     validation_sampler: Sampler | None
-    loss: Callable[[Any, torch.Tensor], Outcome]
+    loss: Loss
     settings: Training
     device: torch.device
     training_pass: Callable[[torch.Tensor], Any]  # the network, in whatever way is fastest

@@ -1,4 +1,4 @@
-"""nnU-Net's loss: cross-entropy minus soft Dice, with deep supervision."""
+"""nnU-Net's loss: cross-entropy minus soft Dice, with deep supervision. Either term may stand alone."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from tumorbench.data.labels import LabelScheme
+from tumorbench.training.settings import LossName
 from tumorbench.training.team import ALONE, Team
 
 SMOOTHING = 1e-5
@@ -13,9 +14,15 @@ SMOOTHING = 1e-5
 
 class SegmentationLoss:
     def __init__(
-        self, scheme: LabelScheme, batch_dice: bool, deep_supervision: bool, device: torch.device, team: Team = ALONE
+        self,
+        scheme: LabelScheme,
+        batch_dice: bool,
+        deep_supervision: bool,
+        device: torch.device,
+        team: Team = ALONE,
+        terms: LossName = "dice+entropy",
     ) -> None:
-        self.team, self.batch_dice = team, batch_dice
+        self.team, self.batch_dice, self.terms = team, batch_dice, terms
         self.nested = scheme.nested
         self.membership = torch.tensor(scheme.membership, dtype=torch.float32, device=device)
         self.deep_supervision = deep_supervision
@@ -43,15 +50,18 @@ class SegmentationLoss:
         else:
             logarithm = logits.log_softmax(dim=1)
             entropy, confidence = -(logarithm * target).sum(dim=1).mean(), logarithm.exp()
-        confidence, target = confidence[:, self.foreground], target[:, self.foreground]
-        axes = (0, 2, 3, 4) if self.batch_dice else (2, 3, 4)
-        sums = torch.stack([(confidence * target).sum(axes), confidence.sum(axes) + target.sum(axes)])
-        overlap, sizes = self.team.total(sums) if self.batch_dice else sums
-        loss = entropy - ((2 * overlap + SMOOTHING) / (sizes + SMOOTHING)).mean()
+        loss = entropy if self.terms == "entropy" else entropy * (self.terms != "dice") - self._dice(confidence, target)
         if self.team.size == 1:
             return loss
         weighted, samples = self.team.total(torch.stack([loss, torch.ones_like(loss)]) * len(logits))
         return weighted / samples
+
+    def _dice(self, confidence: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        confidence, target = confidence[:, self.foreground], target[:, self.foreground]
+        axes = (0, 2, 3, 4) if self.batch_dice else (2, 3, 4)
+        sums = torch.stack([(confidence * target).sum(axes), confidence.sum(axes) + target.sum(axes)])
+        overlap, sizes = self.team.total(sums) if self.batch_dice else sums
+        return ((2 * overlap + SMOOTHING) / (sizes + SMOOTHING)).mean()
 
     def _counts(self, logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         chosen = (logits > 0 if self.nested else logits == logits.amax(dim=1, keepdim=True)).float()

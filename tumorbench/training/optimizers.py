@@ -1,4 +1,4 @@
-"""The optimizers. All are fused, so that loss scaling skips an overflowed step without the host waiting."""
+"""The optimizers. All but RMSprop are fused, so that loss scaling skips an overflowed step without the host waiting."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,10 +16,16 @@ def make_optimizer(
 ) -> torch.optim.Optimizer:
     rate, decay = settings.learning_rate, settings.weight_decay
     if settings.optimizer == "sgd":
-        sgd = torch.optim.SGD(parameters, rate, momentum=0.99, nesterov=True, weight_decay=decay, fused=True)
+        sgd = torch.optim.SGD(
+            parameters, rate, momentum=settings.momentum, nesterov=settings.nesterov, weight_decay=decay, fused=True
+        )
         # Torch would leave the momentum uninitialised if the first step overflowed.
         sgd.state.update({parameter: {"momentum_buffer": torch.zeros_like(parameter)} for parameter in parameters})
         return sgd
+    if settings.optimizer == "rmsprop":
+        return torch.optim.RMSprop(
+            parameters, rate, alpha=0.9, eps=1e-4, weight_decay=decay, momentum=0.6, foreach=True
+        )
     if settings.optimizer == "adam":
         return torch.optim.AdamW(parameters, rate, BETAS, weight_decay=decay, fused=True)
     return Muon(parameters, hidden_kernels, rate, decay)

@@ -7,12 +7,13 @@ from itertools import compress
 import numpy as np
 import torch
 
+from tumorbench.networks.blocks import centre
 from tumorbench.planning.preprocessing import OUTSIDE
 from tumorbench.planning.training_case import TrainingCase
 from tumorbench.priors.channels import Role
 from tumorbench.training.intensity import augment_intensities
 from tumorbench.training.randomness import Streams
-from tumorbench.training.settings import Training
+from tumorbench.training.settings import Augmentation, Training
 from tumorbench.training.spatial import Source, cut_patch, draw_transform
 from tumorbench.training.team import ALONE, Team
 
@@ -29,22 +30,24 @@ class PatchSampler:
     settings: Training
     seed: int
     fold: int
-    augment: bool
+    augment: Augmentation
     device: torch.device
     room: float  # bytes of cases to keep on the device; the others are mapped anew for each sample
     team: Team = ALONE
+    learning: bool = True  # and not validating
 
     def __post_init__(self) -> None:
         self._resident: dict[int, Opened] = {}
+        self._tumour_slices: dict[int, np.ndarray] = {}
 
     def __call__(self, step: int) -> Batch:
         """Images as (batch, channel, z, y, x) and classes as (batch, z, y, x)."""
-        slots, patch = self.team.slots(self.settings.batch), self.settings.patch
+        slots, patch = self.team.slots(self.settings.batch), self.settings.input_patch
         images = torch.empty((len(slots), len(self.roles), *patch), device=self.device)
         classes = torch.empty((len(slots), *patch), dtype=torch.int8, device=self.device)
         for place, slot in enumerate(slots):
             self._sample(Streams(self.seed, self.fold, step, slot), images[place], classes[place])
-        return images, classes.clamp_(min=0)
+        return images, centre(classes, self.settings.margin).clamp_(min=0)
 
     def _open(self, index: int) -> Opened:
         if index in self._resident:
@@ -59,7 +62,7 @@ class PatchSampler:
 
     def _sample(self, streams: Streams, image: torch.Tensor, target: torch.Tensor) -> None:
         random = streams.of("place")
-        images, classes, locations = self._open(int(random.integers(len(self.cases))))
+        images, classes, locations = self._open(index := int(random.integers(len(self.cases))))
         patch = np.array(self.settings.patch)
         spare = np.array(classes.shape) - patch
         lowest = np.minimum(spare // 2, 0)  # an image smaller than the patch sits in its middle
@@ -69,15 +72,26 @@ class PatchSampler:
             corner = np.maximum(voxel - patch // 2 + random.integers(-reach, reach + 1), lowest)
         else:
             corner = random.integers(lowest, np.where(spare < 0, lowest, spare) + 1)
+            if self.settings.tumour_slices and len(locations):
+                if index not in self._tumour_slices:
+                    self._tumour_slices[index] = np.flatnonzero((classes.amax(dim=(1, 2)) > 0).cpu())
+                corner[0] = random.choice(self._tumour_slices[index])
 
-        transform = draw_transform(streams.of("transform"), self.settings.patch) if self.augment else None
+        transform = draw_transform(streams.of("transform"), self.settings.patch) if self.augment is True else None
         # nnU-Net mirrors last. The other changes favour no direction, so mirroring the cut gives the same for less.
-        mirrored = (streams.of("mirror").random(3) < 0.5) & self.augment
+        mirrored = (streams.of("mirror").random(3) < 0.5) & bool(self.augment)
         masks = [role == "mask" for role in self.roles]
-        cut_patch(Source(images, masks, classes, self.classes), corner, transform, mirrored, image, target)
-        if self.augment:
+        source = Source(images, masks, classes, self.classes)
+        cut_patch(source, corner - self.settings.margin, transform, mirrored, image, target)
+        if self.augment == "turn" and patch[1] == patch[2] and streams.of("turn").random() < 0.5:
+            image.copy_(image.transpose(2, 3).clone())
+            target.copy_(target.transpose(1, 2).clone())
+        if self.augment is True:
             scans = [at for at, role in enumerate(self.roles) if role == "intensity"]
             augment_intensities(image, scans, streams, self.settings.shading)
             inside = (target != OUTSIDE).float()
             for channel in compress(image, self.masked):
                 channel.mul_(inside)
+        for number, group in enumerate(self.settings.dropped if self.learning else ()):
+            if (draw := streams.of(f"drop {number}").integers(2 * len(group))) < len(group):
+                image[group[draw]] = 0

@@ -5,7 +5,10 @@ from typing import Literal
 
 from tumorbench.settings import Settings
 
-OptimizerName = Literal["sgd", "adam", "muon"]
+OptimizerName = Literal["sgd", "adam", "muon", "rmsprop"]
+LossName = Literal["dice+entropy", "entropy", "dice"]
+Schedule = Literal["polynomial", "constant", "stepped"]
+Augmentation = bool | Literal["mirror", "turn"]  # True is nnU-Net's; turning is by right angles, and mirrors too
 
 
 class Training(Settings):
@@ -23,17 +26,30 @@ class Training(Settings):
     jitter: float  # how far that voxel may lie from the centre, as a share of the edge
     batch_dice: bool
     deep_supervision: bool
-    augment: bool
+    augment: Augmentation
     shading: float  # the chance of an augmentation that nnU-Net lacks
+    loss: LossName = "dice+entropy"
+    schedule: Schedule = "polynomial"
+    momentum: float = 0.99  # of SGD
+    nesterov: bool = True
+    tumour_slices: bool = False  # whether a 2D network sees only slices that hold tumour
+    margin: int = 0  # of the input around the patch, for a network whose convolutions do not pad
+    dropped: tuple[tuple[int, ...], ...] = ()  # groups of channels; in half of the samples one of each is set to 0
+
+    @property
+    def input_patch(self) -> tuple[int, ...]:
+        return tuple(edge + 2 * self.margin for edge in self.patch)
 
     @property
     def epochs(self) -> int:
         return math.ceil(self.steps / self.epoch_steps)
 
     def rate_factor(self, step: int) -> float:
-        """nnU-Net's polynomial decay, which moves once an epoch."""
+        """nnU-Net's polynomial decay moves once an epoch, and the stepped one falls by 3% every five."""
         rising = min((step + 1) / (self.warmup * self.steps), 1) if self.warmup else 1
-        return rising * (1 - step // self.epoch_steps / self.epochs) ** 0.9
+        epoch = step // self.epoch_steps
+        decays = {"polynomial": (1 - epoch / self.epochs) ** 0.9, "constant": 1, "stepped": 0.97 ** (epoch // 5)}
+        return rising * decays[self.schedule]
 
 
 def epoch_lengths(steps: int) -> tuple[int, int]:

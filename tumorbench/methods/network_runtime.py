@@ -1,8 +1,9 @@
-"""The part of the U-Net method that needs torch: fitting, predicting and timing."""
+"""The part of a segmenting network's method that needs torch: fitting, predicting and timing."""
 
 import itertools
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,20 +16,20 @@ from tumorbench.engine.files import write_json
 from tumorbench.engine.stopping import deferring_stops
 from tumorbench.errors import InputError
 from tumorbench.inference.device import best_device, describe_device, explaining_lack_of_memory, spare_bytes, wait_for
-from tumorbench.inference.tiler import Network, predict_logits
+from tumorbench.inference.tiler import predict_in_boxes, predict_logits
 from tumorbench.inference.votes import Votes
 from tumorbench.methods.contract import LOG, Fit, Predictor
-from tumorbench.methods.unet import NetworkRecipe, Timing, UNetRecipe
-from tumorbench.networks.own import OwnNetwork, seed_torch
+from tumorbench.methods.network import NetworkRecipe, SegmenterRecipe
+from tumorbench.methods.stepped import Timing
+from tumorbench.networks.blocks import Network
+from tumorbench.networks.own import seed_torch
 from tumorbench.networks.sharing import share_batch_norms
-from tumorbench.networks.unet import UNet
 from tumorbench.planning.preprocessing import Frame
 from tumorbench.planning.training_case import TrainingCase
-from tumorbench.priors.channels import without_tumour
+from tumorbench.priors.channels import with_boxes, without_tumour
 from tumorbench.training.acceleration import choose_way, training_pass
 from tumorbench.training.checkpoint import load_weights, save_weights
 from tumorbench.training.loop import Epoch, Trainer
-from tumorbench.training.loss import SegmentationLoss
 from tumorbench.training.optimizers import make_optimizer
 from tumorbench.training.sampler import PatchSampler
 from tumorbench.training.team import ALONE, Team
@@ -37,12 +38,8 @@ VALIDATION_BYTES = 2**28  # of cases to keep on the device
 STEP_BYTES = 12  # of GPU memory for each element of a batch's feature maps, with room to spare
 
 
-def make_network(recipe: NetworkRecipe, device: torch.device) -> UNet | OwnNetwork:
-    sizes = len(recipe.channels), len(recipe.scheme.outputs)
-    if recipe.network is None:
-        return UNet(recipe.architecture, *sizes, device)
-    patch = recipe.tiling.patch[-recipe.architecture.dimensions :]
-    return OwnNetwork(recipe.network.path, recipe.network.arguments, *sizes, patch).place(device)
+def make_network(recipe: NetworkRecipe, device: torch.device, to_train: bool = False) -> Network:
+    return recipe.build(device, to_train).place(device)
 
 
 def check_network(recipe: NetworkRecipe) -> None:
@@ -61,19 +58,22 @@ def check_network(recipe: NetworkRecipe) -> None:
             raise InputError(f"network {recipe.own_code[0]}: {explain(error)}") from error
 
 
-def load_network(recipe: NetworkRecipe, fold: Path, device: torch.device) -> UNet | OwnNetwork:
-    # Of our own network, nothing is allocated or drawn at random before the weights are known to fit.
-    with torch.device("cpu" if recipe.network else "meta") as first:
+def load_network(recipe: NetworkRecipe, fold: Path, device: torch.device) -> Network:
+    # Of a U-Net of ours, nothing is allocated or drawn at random before the weights are known to fit.
+    plain = type(recipe).build is NetworkRecipe.build and not recipe.network
+    with torch.device("meta" if plain else "cpu") as first:
         network = make_network(recipe, first)
-    load_weights(network.body, recipe.weights(fold), fold)
+    load_weights(network.stored, recipe.weights(fold), fold)
     return network.place(device)
 
 
-def make_trainer(recipe: UNetRecipe, job: Fit, team: Team = ALONE) -> Trainer:
+def make_trainer(recipe: SegmenterRecipe, job: Fit, team: Team = ALONE) -> Trainer:
     device, settings, scheme = best_device(), recipe.training, recipe.scheme
     seed_torch(job.seed, job.fold)
-    network = make_network(recipe, device)
-    if isinstance(network, UNet):
+    if job.start:
+        network = load_network(recipe, job.start, device)
+    else:
+        network = make_network(recipe, device, to_train=True)
         biases = [settings.output_bias * (index > 0 or scheme.nested) for index in range(len(scheme.outputs))]
         network.initialise([job.seed, job.fold], biases)
     roles = [channel.role for channel in recipe.channels]
@@ -81,32 +81,47 @@ def make_trainer(recipe: UNetRecipe, job: Fit, team: Team = ALONE) -> Trainer:
     batch = len(team.slots(settings.batch))
     elements = recipe.batch_elements * batch // settings.batch
     # Neither a user's code nor an exchange between ranks can be relied on to be captured or compiled.
-    opaque = (team.size > 1 and share_batch_norms(network)) or recipe.network
+    opaque = (team.size > 1 and share_batch_norms(network)) or network.opaque
     way = "plain" if opaque else choose_way(device, elements, settings.steps)
 
-    def sampler(cases: Sequence[TrainingCase], augment: bool, room: float) -> PatchSampler:
+    def sampler(cases: Sequence[TrainingCase], learning: bool, room: float) -> PatchSampler:
+        augment = learning and settings.augment
         return PatchSampler(
-            cases, roles, masked, len(scheme.values), settings, job.seed, job.fold, augment, device, room, team
+            cases,
+            roles,
+            masked,
+            len(scheme.values),
+            settings,
+            job.seed,
+            job.fold,
+            augment,
+            device,
+            room,
+            team,
+            learning,
         )
 
     return Trainer(
         network,
         make_optimizer(list(network.parameters()), network.hidden_kernels(), settings),
-        sampler(job.training, settings.augment, spare_bytes(device, STEP_BYTES * elements)),
+        sampler(job.training, True, spare_bytes(device, STEP_BYTES * elements)),
         sampler(job.validation, False, VALIDATION_BYTES) if job.validation else None,
-        SegmentationLoss(scheme, settings.batch_dice, settings.deep_supervision, device, team),
+        recipe.loss(network, device, team),
         settings,
         device,
-        training_pass(network, (batch, len(roles), *settings.patch), way),
+        training_pass(network, (batch, len(roles), *settings.input_patch), way),
         team,
-        lambda step: seed_torch(job.seed, job.fold, step, team.rank + 1) if recipe.network else None,
+        lambda step: seed_torch(job.seed, job.fold, step, team.rank + 1) if network.opaque else None,
     )
 
 
 @explaining_lack_of_memory()
-def fit(recipe: UNetRecipe, job: Fit, folder: Path) -> None:
-    trainer = make_trainer(recipe, job, Team.join(best_device()))
-    curve = trainer.train(folder, job.label)
+def fit(recipe: SegmenterRecipe, job: Fit, folder: Path) -> None:
+    train_and_save(make_trainer(recipe, job, Team.join(best_device())), folder, job.label)
+
+
+def train_and_save(trainer: Trainer, folder: Path, label: str) -> None:
+    curve = trainer.train(folder, label)
     if trainer.team.rank == 0:
         with deferring_stops():
             save_fit(trainer.network, curve, folder)
@@ -118,46 +133,54 @@ def save_fit(network: torch.nn.Module, curve: Sequence[Epoch], folder: Path) -> 
     write_json(folder / LOG, {"device": describe_device(), "curve": curve})
 
 
-def _finest_scale(network: UNet | OwnNetwork) -> Network:
-    network.eval()
-    return lambda tiles: network(tiles, 1)[0]
-
-
 def load_predictor(recipe: NetworkRecipe, folds: Sequence[Path]) -> Predictor:
-    networks = [_finest_scale(load_network(recipe, folder, best_device())) for folder in folds]
+    networks = [load_network(recipe, folder, best_device()).eval().main_output for folder in folds]
 
     def predict(scan: Scan, upstream: Sequence[Prediction]) -> Prediction:
         if recipe.refined:
             scan = without_tumour(scan, recipe.channels, upstream[0].labels().array)
+        elif recipe.takes_boxes:
+            scan = with_boxes(scan, upstream[0].labels().array > 0)
+        scan = replace(scan, images={name: image for name, image in scan.images.items() if name not in recipe.withheld})
         frame = Frame.around(scan, recipe.channels, recipe.preprocessing)
-        image = np.stack([frame.channel(channel) for channel in recipe.channels])
+        image, votes = np.stack([frame.channel(channel) for channel in recipe.channels]), Votes(recipe.scheme.nested)
         with explaining_lack_of_memory("set CUDA_VISIBLE_DEVICES= to predict on the CPU"):
-            votes = Votes(recipe.scheme.nested)
-            logits = frame.restore(predict_logits(networks, image, recipe.tiling, best_device(), votes))
-        if not np.isfinite(logits).all():  # it would decode as "no tumour"
+            if recipe.prompting:
+                places = [frame.place(prompt.box) for prompt in scan.prompts]
+                outputs = frame.restore(predict_in_boxes(networks, image, places, recipe.tiling, best_device()))
+            else:
+                outputs = frame.restore(predict_logits(networks, image, recipe.tiling, best_device(), votes))
+        if not np.isfinite(outputs).all():  # it would decode as "no tumour"
             raise InputError(
                 f"case {scan.id}: the network's output is not finite. Check the scan and the model; "
                 "after a half-precision overflow on a GPU, set CUDA_VISIBLE_DEVICES= to predict on the CPU."
             )
-        confidence = special.expit(logits) if recipe.scheme.nested else special.softmax(logits, axis=0)
-        doubt = None
-        if len(networks) > 1:
-            doubt = Doubt(np.zeros(scan.grid.shape, np.uint8), votes.agreement())
-            doubt.map[frame.box] = np.rint(100 * frame.restore(votes.disagreement()[None])[0])
-        return Prediction(confidence, frame.box, scan.grid, recipe.scheme, doubt)
+        if recipe.gives_logits:
+            outputs = special.expit(outputs) if recipe.scheme.nested else special.softmax(outputs, axis=0)
+        prediction = Prediction(outputs, frame.box, scan.grid, recipe.scheme)
+        if recipe.prompting:
+            parts = [(prompt.box, prediction.foreground(prompt.box)) for prompt in scan.prompts]
+            return Prediction.of_boxes(parts, scan.grid, recipe.scheme)
+        if recipe.scheme.binary:
+            prediction = prediction.trimmed()
+        if len(networks) == 1:
+            return prediction
+        doubt = Doubt(np.zeros(scan.grid.shape, np.uint8), votes.agreement())
+        doubt.map[frame.box] = np.rint(100 * frame.restore(votes.disagreement()[None])[0])
+        return replace(prediction, doubt=doubt)
 
     return predict
 
 
 @explaining_lack_of_memory()
-def measure(recipe: UNetRecipe, job: Fit, shape: Sequence[int], seconds: float) -> Timing:
+def measure(recipe: SegmenterRecipe, job: Fit, shape: Sequence[int], seconds: float) -> Timing:
     trainer = make_trainer(recipe, job)
     for number in range(8):  # so that no augmentation is still to be compiled
         trainer.sampler(number)
-    step = _time(lambda call: trainer.step(call % recipe.training.steps), 0.8 * seconds)
+    step = time_calls(lambda call: trainer.step(call % recipe.training.steps), 0.8 * seconds)
     if step > seconds:  # too slow to be worth timing the rest; a forward pass is about a third of a step
         return Timing(step, step / 3, step / 3 / (recipe.training.batch * float(np.prod(recipe.training.patch))))
-    validation = _time(lambda _: trainer.validate(1), 0.05 * seconds)
+    validation = time_calls(lambda _: trainer.validate(1), 0.05 * seconds)
     return Timing(step, validation, time_prediction(recipe, shape, 0.15 * seconds))
 
 
@@ -165,12 +188,12 @@ def time_prediction(recipe: NetworkRecipe, shape: Sequence[int], seconds: float)
     """Seconds for a voxel of a tile."""
     tiling = recipe.tiling.model_copy(update={"flips": 2})
     image = np.random.default_rng(0).standard_normal((len(recipe.channels), *tiling.tile(shape)), np.float32)
-    networks = [_finest_scale(make_network(recipe, best_device()))]
-    tile = _time(lambda _: predict_logits(networks, image, tiling, best_device()), seconds)
+    networks = [make_network(recipe, best_device()).eval().main_output]
+    tile = time_calls(lambda _: predict_logits(networks, image, tiling, best_device()), seconds)
     return tile / tiling.voxels_computed(image.shape[1:])
 
 
-def _time(work: Callable[[int], object], seconds: float) -> float:
+def time_calls(work: Callable[[int], object], seconds: float) -> float:
     """The mean time of a call. The first ones choose kernels, allocate memory and load cases, and do not count."""
     calls = itertools.count()
     for share in (0.2, 0.8):
