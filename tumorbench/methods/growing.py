@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -80,7 +81,9 @@ def growcut(image: np.ndarray, foreground: np.ndarray, background: np.ndarray) -
     """
     span = max(np.ptp(image), TINY)
     links = linked(image, lambda own, other: 1 - np.abs(own - other) / span)
-    near, far = (-np.log(np.maximum(_strongest_paths(links, seeds, True), TINY)) for seeds in (foreground, background))
+    with ThreadPoolExecutor(2) as pool:
+        strengths = pool.map(lambda seeds: _strongest_paths(links, seeds, True), (foreground, background))
+    near, far = (-np.log(np.maximum(strength, TINY)) for strength in strengths)
     return special.expit(SHARPNESS * (far - near) / (far + near + TINY))
 
 
