@@ -11,8 +11,9 @@ from scipy import ndimage
 
 from tumorbench.data.case import LOW_AGREEMENT
 from tumorbench.reporting.figures import region_colours
-from tumorbench.reporting.score_tables import headline, number
-from tumorbench.reporting.stored import MAX_PICTURED, Results, Slices, View, cohort_title
+from tumorbench.reporting.marks import marked
+from tumorbench.reporting.score_tables import headline, number, over_regions
+from tumorbench.reporting.stored import CASES, MAX_PICTURED, Results, Slices, View
 from tumorbench.reporting.table import Table
 
 HEIGHT = 130
@@ -37,12 +38,14 @@ def case_list(results: Results, cohort: str, slices: Slices) -> Iterator[CaseLis
         rows.append([case, *(number(value, ".1f") for value in values), *folds * (not agreement.empty)])
     columns = ["Case", *means.columns, *["Fold agreement", "Warning"] * (not agreement.empty)]
     note = (
-        f"Mean {headline(results, cohort).label} (%) over the regions. Click a heading to sort. Pictures show the "
-        f"reference, then each arm, then in red where folds disagree; the worst {MAX_PICTURED} cases have them."
+        f"Mean {headline(results, cohort).label} (%){over_regions(results, cohort)}. Click a heading to sort. "
+        "Pictures show the reference, then each arm, then in red where folds disagree; "
+        f"the worst {MAX_PICTURED} cases have them."
     )
-    views, colours = [slices.get(("cases", cohort, case)) for case in means.index], region_colours(results)
+    views, colours = [slices.get((CASES, cohort, case)) for case in means.index], region_colours(results)
+    title = f"All {len(rows)} cases, {results.title(cohort)}"
     yield CaseList(
-        Table(f"cases-{cohort}", f"All {len(rows)} cases, {cohort_title(cohort)}", columns, rows, [note]),
+        marked(Table(f"cases-{cohort}", title, columns, rows, [note], folded=True), results),
         [_picture(view, list(means.columns), colours) if view else None for view in views],
         dict(zip(results.regions, colours, strict=True)),
     )

@@ -1,10 +1,11 @@
 """The report's figures."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -13,9 +14,11 @@ from matplotlib.patches import Patch
 from tumorbench.evaluation.comparison import EVERYONE
 from tumorbench.evaluation.metrics import metric_named
 from tumorbench.reporting.score_tables import headline, headline_tests, number
-from tumorbench.reporting.stored import Results, Slices, View, cohort_title
+from tumorbench.reporting.stored import CASES, MAX_SHOWN, Results, Slices, View
 
 WORST_CASES = 4
+LEFT_IS_RIGHT = "The patient's left is on the right."
+BOX_COLOUR = "#E69F00"
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a name is text
     "font.size": 9,
@@ -34,10 +37,15 @@ class Plot:
     name: str
     caption: str
     figure: Figure
+    arms: Sequence[str] = ()  # those that it shows
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
 
 
 def _colour(results: Results, arm: str) -> str:
-    return COLOURS[results.shown.index(arm) % len(COLOURS)]
+    return colour(results.shown.index(arm))
 
 
 def _short(results: Results, arm: str) -> str:
@@ -72,8 +80,8 @@ def box_plots(results: Results, cohort: str) -> Iterator[Plot]:
             axes.set_yticks(ticks, list(map(str, ticks)))
             axes.set_ylim(0, 1.15 * top)
     figure.legend([Patch(color=_colour(results, arm)) for arm in arms], arms, loc="outside right upper")
-    count = results.headline(cohort)["case"].nunique()
-    yield Plot(f"box-plots-{cohort}", f"Scores by region, {cohort_title(cohort)} (n = {count}).", figure)
+    count = len(results.shown_means(cohort))
+    yield Plot(f"box-plots-{cohort}", f"Scores by region, {results.title(cohort)} (n = {count}).", figure, arms)
 
 
 def forest_plot(results: Results, cohort: str) -> Iterator[Plot]:
@@ -85,9 +93,9 @@ def forest_plot(results: Results, cohort: str) -> Iterator[Plot]:
     axes.axvspan(-margin, margin, color="#e8ecf0")
     axes.axvline(0, color="black", linewidth=0.7)
     for row, test in enumerate(tests.itertuples()):
-        colour = _colour(results, test.arm)
-        axes.plot([100 * test.ci_low, 100 * test.ci_high], [row, row], color=colour, linewidth=1.6)
-        axes.plot(100 * test.difference, row, "s", color=colour, markersize=5)
+        own = _colour(results, test.arm)
+        axes.plot([100 * test.ci_low, 100 * test.ci_high], [row, row], color=own, linewidth=1.6)
+        axes.plot(100 * test.difference, row, "s", color=own, markersize=5)
     axes.set_yticks(range(len(tests)), [f"{test.arm}, {test.region}" for test in tests.itertuples()])
     verdicts = axes.secondary_yaxis("right")
     verdicts.set_yticks(range(len(tests)), list(tests["verdict"]))
@@ -96,9 +104,9 @@ def forest_plot(results: Results, cohort: str) -> Iterator[Plot]:
     label = f"Difference in {headline(results, cohort).label} from {tests['against'].iloc[0]} (points)"
     axes.set(xlabel=label, ylim=(len(tests) - 0.5, -0.5))
     caption = (
-        f"Paired differences with 95% intervals, {cohort_title(cohort)}. The grey band is the margin of equivalence."
+        f"Paired differences with 95% intervals, {results.title(cohort)}. The grey band is the margin of equivalence."
     )
-    yield Plot(f"forest-{cohort}", caption, figure)
+    yield Plot(f"forest-{cohort}", caption, figure, [results.against, *tests["arm"]])
 
 
 def learning_curves(results: Results) -> Iterator[Plot]:
@@ -109,15 +117,19 @@ def learning_curves(results: Results) -> Iterator[Plot]:
     }
     if results.curves["validation_loss"].isna().all():
         panels = {"loss": "Training loss", "dice": "Dice on training patches"}
-    if not results.curves["arm"].isin(results.shown).any():
+    # The arms that are compared may only combine others, which did the learning.
+    order = list(dict.fromkeys([*results.shown, *results.first_point.values()]))
+    trained = dict(list(results.curves.groupby("arm")))
+    if not (arms := [arm for arm in order if arm in trained][:MAX_SHOWN]):
         return
+    kept = [arm for arm in order if arm in arms or max(map(order.index, arms)) < len(COLOURS)]
     figure = Figure((9, 2.8), layout="constrained")
     lines = {}
     for axes, (column, label) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        for arm, curves in results.curves[results.curves["arm"].isin(results.shown)].groupby("arm", sort=False):
-            folds = curves.pivot_table(column, "epoch", ["seed", "fold"])
-            axes.plot(folds, color=_colour(results, arm), alpha=0.25, linewidth=0.6)
-            (lines[arm],) = axes.plot(folds.mean(axis=1), color=_colour(results, arm), linewidth=1.4)
+        for arm in (arm for arm in arms if trained[arm][column].notna().any()):
+            folds = trained[arm].pivot_table(column, "epoch", ["seed", "fold"])
+            axes.plot(folds, color=colour(kept.index(arm)), alpha=0.25, linewidth=0.6)
+            (lines[arm],) = axes.plot(folds.mean(axis=1), color=colour(kept.index(arm)), linewidth=1.4)
         axes.set(xlabel="Epoch", ylabel=label)
     figure.legend(lines.values(), lines.keys(), loc="outside right upper")
     yield Plot("learning-curves", "Learning curves: each fold faint, their mean bold.", figure)
@@ -145,17 +157,24 @@ def overlays(results: Results, cohort: str, slices: Slices) -> Iterator[Plot]:
         "worst-cases": (worst, "The cases that some arm does worst on"),
     }
     for name, (cases, what) in captions.items():
-        if views := {title: slices[key] for title, case in cases.items() if (key := ("cases", cohort, case)) in slices}:
+        if views := {title: slices[key] for title, case in cases.items() if (key := (CASES, cohort, case)) in slices}:
             caption = (
-                f"{what}, {cohort_title(cohort)}, with each arm's mean {headline(results, cohort).label}, on the "
+                f"{what}, {results.title(cohort)}, with each arm's mean {headline(results, cohort).label}, on the "
                 f"{next(iter(views.values()))['channel']} tumour slice with the most labelled and wrong voxels. "
-                "The patient's left is on the right."
+                f"{LEFT_IS_RIGHT}"
             )
-            yield Plot(name, caption, _case_rows(results, cohort, views))
+            dice = 100 * results.shown_means(cohort)
+            yield Plot(name, caption, case_rows(results, views, dice), list(dice.columns))
 
 
-def _case_rows(results: Results, cohort: str, views: Mapping[str, View]) -> Figure:
-    dice, colours = 100 * results.shown_means(cohort), region_colours(results)
+def _outline(axes: Axes, mask: np.ndarray, colour: str, style: str = "solid") -> None:
+    if mask.any() and min(mask.shape) > 1:
+        axes.contour(mask, [0.5], colors=colour, linewidths=1, linestyles=style)
+
+
+def case_rows(results: Results, views: Mapping[str, View], dice: pd.DataFrame, boxes: str | None = None) -> Figure:
+    """A row for each view: the reference, then each arm of `dice`. The arm `boxes` is outlined in every panel."""
+    colours = region_colours(results)
     columns = 1 + len(dice.columns) + any("doubt" in view for view in views.values())
     figure = Figure((2.1 * columns + 0.8, 2.4 * len(views)), layout="constrained")
     for row, (title, view) in zip(figure.subplots(len(views), columns, squeeze=False), views.items(), strict=True):
@@ -164,9 +183,10 @@ def _case_rows(results: Results, cohort: str, views: Mapping[str, View]) -> Figu
             panels[f"{_short(results, arm)}: {number(value, '.1f')}"] = view.get(f"arm/{arm}", view["reference"][:0])
         for axes, (name, masks) in zip(row, panels.items(), strict=False):
             _show(axes, view["image"], float(view["aspect"]), name)
-            for mask, colour in zip(masks, colours, strict=False):
-                if mask.any() and min(mask.shape) > 1:
-                    axes.contour(mask, [0.5], colors=colour, linewidths=1)
+            for mask in view.get(f"arm/{boxes}", ())[:1]:
+                _outline(axes, mask, BOX_COLOUR, "dashed")
+            for mask, own in zip(masks, colours, strict=False):
+                _outline(axes, mask, own)
         if "doubt" in view:
             _show(
                 row[-1],
@@ -178,7 +198,9 @@ def _case_rows(results: Results, cohort: str, views: Mapping[str, View]) -> Figu
             row[-1].imshow(red, aspect=float(view["aspect"]), interpolation="nearest")
     for axes in figure.axes:
         axes.axis("off")
-    figure.legend([Line2D([], [], color=colour) for colour in colours], results.regions, loc="outside right upper")
+    keys = [Line2D([], [], color=own, label=region) for own, region in zip(colours, results.regions, strict=True)]
+    keys += [Line2D([], [], color=BOX_COLOUR, linestyle="dashed", label=_short(results, boxes))] if boxes else []
+    figure.legend(handles=keys, loc="outside right upper")
     return figure
 
 

@@ -2,19 +2,27 @@
 
 from tumorbench.evaluation.comparison import EVERYONE
 from tumorbench.evaluation.statistics import sentence
+from tumorbench.reporting.marks import Marker
 from tumorbench.reporting.run_tables import some
 from tumorbench.reporting.score_tables import headline, headline_tests, interval_note
-from tumorbench.reporting.stored import Results, cohort_title
+from tumorbench.reporting.stored import Results
 
 MAX_FINDINGS = 24
+PRETRAINING = "pretraining"
 
 _NETWORKS = {"unet3d": "3D U-Net", "unet2d": "2D U-Net", "nnunet": "stock nnU-Net"}
 _LAYERS = "a {kind} with {features} features and {normalisation} normalisation"
 _TRAINING = (
-    "It learned from batches of {batch} patches of {patch} voxels, with a Dice and cross-entropy loss "
-    "(steps: {steps}; optimizer: {optimizer}; learning rate: {learning rate}; augmentation: {augmentation}), "
-    "and predicted by {prediction} (flips: {flips})."
+    "It learned from batches of {batch} patches of {patch} voxels "
+    "(loss: {loss}; steps: {steps}; optimizer: {optimizer}; learning rate: {learning rate}; "
+    "augmentation: {augmentation}), and predicted by {prediction} (flips: {flips})."
 )
+_LEAKS = {
+    "from_reference": "These arms were helped by boxes or clicks made from the reference labels",
+    "optimistic": "These arms were scored on cases that they learned from or were chosen on, which is optimistic",
+}
+# For results that were stored before methods described themselves.
+_LOSS = {"loss": "Dice and cross-entropy"}
 _OTHERS = {
     "threshold": "marked what is bright ({rules} standard deviations).",
     "ensemble": "averaged the confidence of {takes}, with weights {weights}.",
@@ -27,16 +35,21 @@ _OTHERS = {
 def findings(results: Results, cohort: str) -> list[str]:
     tests = headline_tests(results, cohort, EVERYONE)
     rest = [f"The tables have the other {len(tests) - MAX_FINDINGS} verdicts."] * (len(tests) > MAX_FINDINGS)
-    return [*(sentence(test, test.arm, test.against) for test in tests[:MAX_FINDINGS].itertuples()), *rest]
+    marker = Marker(results)
+    found = [
+        sentence(test, *(arm + marker.signs([arm]) for arm in (test.arm, test.against)))
+        for test in tests[:MAX_FINDINGS].itertuples()
+    ]
+    return [*found, *rest, *marker.notes()]
 
 
 def methods_paragraph(results: Results) -> str:
-    return " ".join([*_data(results), *_arms(results), *_evaluation(results), _software(results)])
+    return " ".join([*_data(results), *_arms(results), *_evaluation(results), *_classes(results), _software(results)])
 
 
 def _data(results: Results) -> list[str]:
     run, cases = results.run, results.cases
-    own, split = cases[cases["cohort"].isin(["cv", "test"])], run["splits"]
+    own = cases[cases["cohort"].isin(["cv", "test", *results.by_rule])]
     parts = [
         f"We used {own['case'].nunique()} labelled cases of {own['patient'].nunique()} patients "
         f"from {run['data']['title']}."
@@ -45,14 +58,33 @@ def _data(results: Results) -> list[str]:
         parts.append(f"We excluded {len(excluded)} ({'; '.join(dict.fromkeys(excluded.values()))}).")
     if run["joined"]:
         parts.append(f"By their scans or their other names, {len(run['joined'])} cases proved to repeat a patient.")
-    held_out = f"a test set of {len(split['test'])} cases and " if split["test"] else ""
-    folds = f"{len(split['folds'])} folds" if len(split["folds"]) > 1 else "one training set"
-    parts.append(
-        f"Patients were split into {held_out}{folds}"
-        + (f", as given by {run['split_file']}." if run["split_file"] else " at random.")
-    )
-    others = cases[~cases["cohort"].isin(["cv", "test"])].groupby("cohort", sort=False).size()
-    return parts + [f"The {cohort_title(name)} has {count} cases." for name, count in others.items()]
+    sizes = cases[~cases["cohort"].isin(["cv", "test"])].groupby("cohort", sort=False).size()
+    if ruled := [f"{name} ({sizes[name]} cases)" for name in results.by_rule if name in sizes]:
+        parts.append(f"Rules on their metadata set aside the cohort{'s' * (len(ruled) > 1)} {', '.join(ruled)}.")
+    source = f", as given by {run['split_file']}." if run["split_file"] else " at random."
+    parts.append(f"{'The other patients' if ruled else 'Patients'} were split into {_split(results)}{source}")
+    if own_split := [
+        name for name, arm in run["config"]["arms"].items() if "split" in arm and name in results.first_point
+    ]:
+        parts.append(f"These arms had a split of their own: {', '.join(own_split)}.")
+    return parts + [
+        f"A further {count} cases served for pre-training only, and were not scored."
+        if name == PRETRAINING
+        else f"The {results.title(name)} has {count} cases."
+        for name, count in sizes.items()
+        if name not in results.by_rule
+    ]
+
+
+def _split(results: Results) -> str:
+    split, patients = results.run["splits"], results.cases_in("cv")["patient"]
+    first, *others = folds = split["folds"]
+    text = f"{len(folds)} folds" if others else "one training set"
+    if others and all(patients.reindex(fold["validation"]).nunique() == 1 for fold in folds):
+        text += " that each leave one patient out"
+    elif first["validation"] and not others:
+        text = f"{len(first['training'])} training and {len(first['validation'])} validation cases"
+    return f"a test set of {len(split['test'])} cases and {text}" if split["test"] else text
 
 
 def _arms(results: Results) -> list[str]:
@@ -63,8 +95,9 @@ def _arms(results: Results) -> list[str]:
         summary, takes = run["summaries"][name], " and ".join(run["arms"][name]["takes"])
         first, like = networks.setdefault(summary["method"], (of, summary))
         if summary["method"] not in _NETWORKS:
+            stored = _OTHERS.get(summary["method"], "used {method}.")
             parts.append(
-                f"Arm {of} " + _OTHERS.get(summary["method"], "used {method}.").format_map(summary | {"takes": takes})
+                f"Arm {of} " + (run["arms"][name].get("sentence") or stored.format_map(summary | {"takes": takes}))
             )
         elif first == of:
             parts.append(_network(of, summary))
@@ -74,14 +107,17 @@ def _arms(results: Results) -> list[str]:
     for axis in run["arms"][results.against]["point"]:
         values = list(dict.fromkeys(arm["point"][axis] for arm in run["arms"].values()))
         parts.append(f"Each arm was run with {axis} at {some(values)}; the settings above are those of the first.")
+    if networks.keys() & _NETWORKS.keys():
+        parts.append("U-Nets were planned by nnU-Net's rules wherever the study left a setting open.")
     if run["hardware"]["trained_on"]:
         seeds = f"{results.seeds} seeds" if results.seeds > 1 else "one seed"
-        parts.append(
-            f"Networks were planned by nnU-Net's rules, and trained with {seeds} "
-            f"on {' and '.join(run['hardware']['trained_on'])}."
-        )
+        parts.append(f"Models were trained with {seeds} on {' and '.join(run['hardware']['trained_on'])}.")
     if run["choices"]:
-        parts.append("Ensembles and post-processing were chosen on other folds than those scored.")
+        where = "the validation cases" if results.one_fold else "other folds than those scored"
+        parts.append(f"Ensembles and post-processing were chosen on {where}.")
+    for flag, text in _LEAKS.items():
+        if named := [of for of in reversed(arms) if run["arms"][arms[of]].get(flag)]:
+            parts.append(f"{text}: {', '.join(named)}.")
     return parts
 
 
@@ -91,7 +127,7 @@ def _network(arm: str, summary: dict[str, str]) -> str:
     rest = [f"{key}: {value}" for key, value in summary.items() if key != "method" and f"{{{key}}}" not in template]
     return (
         f"Arm {arm} was "
-        + template.format_map(summary | {"kind": _NETWORKS[summary["method"]]})
+        + template.format_map(_LOSS | summary | {"kind": _NETWORKS[summary["method"]]})
         + f" Further settings were {'; '.join(rest)}."
     )
 
@@ -108,6 +144,15 @@ def _evaluation(results: Results) -> list[str]:
             f"{headline(results, cohort).label}. " + interval_note(results, cohort)
         )
     return parts
+
+
+def _classes(results: Results) -> list[str]:
+    text = (
+        "Classifiers were scored with equal weight on each patient, and a case in which no tumour was found counted as "
+        "wrong. The 95% intervals are Newcombe's for the AUC, Clopper and Pearson's for shares, and from Jeffreys' "
+        "prior for Matthews' correlation."
+    )
+    return [text] * any(arm.get("classifies") for arm in results.run["arms"].values())
 
 
 def _software(results: Results) -> str:

@@ -1,7 +1,8 @@
 """Tables, figures and the page, from a results folder alone."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,112 +13,102 @@ from tumorbench.data.tables import write_table
 from tumorbench.engine.files import atomic, write_text
 from tumorbench.engine.progress import duration
 from tumorbench.reporting import figures, layout
+from tumorbench.reporting.annotating import annotated, caveats
 from tumorbench.reporting.case_list import CaseList, case_list, doubtful_cases
 from tumorbench.reporting.figures import Plot
+from tumorbench.reporting.items import other_classifications, report_items
+from tumorbench.reporting.marks import marked
 from tumorbench.reporting.prose import findings, methods_paragraph
-from tumorbench.reporting.run_tables import (
-    data_tables,
-    missing_table,
-    mixed_versions,
-    setting_tables,
-    some,
-    training_tables,
-)
+from tumorbench.reporting.run_tables import data_tables, missing_table, setting_tables, training_tables
 from tumorbench.reporting.score_tables import protocol_note, score_tables
-from tumorbench.reporting.stored import Results, Slices, cohort_title, read_results, read_slices
+from tumorbench.reporting.stored import Results, Slices, read_results, read_slices
 from tumorbench.reporting.sweeps import sweep_items
 from tumorbench.reporting.table import Table
 
 Sections = dict[str, list[Table | Plot | CaseList]]
 
-SYNTHETIC = "The data are synthetic phantoms: these figures say nothing about patients."
+LONG = 25  # rows, beyond which the page folds a table that the study did not ask for
 UNSCORED = "No case was held out, so nothing is scored. Set split.test or split.folds for scores."
 
 
 def write_report(folder: Path) -> list[Path]:
     """Returns the files written."""
-    results = read_results(folder)
+    results, slices = read_results(folder), read_slices(folder)
     written = [folder / name for name in (layout.COMPARISONS, layout.SUMMARY, layout.METHODS, layout.PAGE)]
     pictures = {}
     with matplotlib.style.context(["default", figures.STYLE]):  # whatever style the caller has set
-        sections = _sections(results, read_slices(folder))
-        items = [item for section in sections.values() for item in section if not isinstance(item, CaseList)]
-        for item in items:
+        missing, scored = Sections({"Missing": [*missing_table(results)]}), _score_sections(results, slices)
+        sections = _named_apart(missing | scored | _run_sections(results, slices))
+        for item in (item for section in sections.values() for item in section if not isinstance(item, CaseList)):
             paths = item.write(folder / "tables") if isinstance(item, Table) else _write_plot(item, folder / "figures")
             written += paths
             if isinstance(item, Plot):
                 pictures[item.name] = base64.b64encode(paths[0].read_bytes()).decode()
 
     write_table(folder / layout.COMPARISONS, results.comparisons)
-    tables = (item for item in items if isinstance(item, Table) and item.name != "missing")
-    main = next(tables).text() if results.cohorts else UNSCORED
+    tables = (item for section in scored.values() for item in section if isinstance(item, Table))
+    main = next((table.text() for table in tables if table.published.count(False) > 1), None)
     found = findings(results, cohort) if (cohort := results.headline_cohort) else []
-    methods = " ".join([methods_paragraph(results), *_caveats(results)])
-    write_text(folder / layout.SUMMARY, "\n".join([main, *[""] * bool(found), *found, ""]))
+    methods = " ".join([methods_paragraph(results), *caveats(results)])
+    write_text(folder / layout.SUMMARY, "\n".join([main or UNSCORED, *[""] * bool(found), *found, ""]))
     write_text(folder / layout.METHODS, methods + "\n")
     templates = Environment(
         loader=PackageLoader("tumorbench.reporting", "."), autoescape=True, undefined=StrictUndefined
     )
     page = templates.get_template("page.html").render(
         title=results.run["config"]["title"] or results.run["study"],
-        warnings=[*_caveats(results), *([] if results.cohorts else [UNSCORED])],
+        warnings=[*caveats(results), *([] if main else [UNSCORED])],
         facts=_facts(results),
         sections=sections,
         pictures=pictures,
         findings=found,
-        cohort=cohort and cohort_title(cohort),
+        cohort=cohort and results.title(cohort),
         methods=methods,
     )
     write_text(folder / layout.PAGE, page)
     return written
 
 
-def _sections(results: Results, slices: Slices) -> Sections:
-    sections: Sections = {"Missing": list(missing_table(results))}
+def _score_sections(results: Results, slices: Slices) -> Sections:
+    sections: Sections = {"The study's tables and figures": list(report_items(results, slices))}
     for cohort in results.cohorts:
-        protocol = protocol_note(results, cohort)
-        main, *rest = _annotated(score_tables(results, cohort), results, protocol)
-        sweep = [
-            next(_annotated([i], results, protocol)) if isinstance(i, Table) else i
-            for i in sweep_items(results, cohort)
-        ]
+        main, *rest = score_tables(results, cohort)
         plots = [*figures.forest_plot(results, cohort), *figures.box_plots(results, cohort)]
         overlays = figures.overlays(results, cohort, slices) if cohort == results.headline_cohort else ()
-        title = cohort_title(cohort)
+        shown = [*sweep_items(results, cohort), main, *plots, *map(_folded, rest), *overlays]
+        title, protocol = results.title(cohort), protocol_note(results, cohort)
         sections[title[0].upper() + title[1:]] = [
-            *sweep,
-            main,
-            *plots,
-            *rest,
-            *overlays,
+            *(annotated(each, results, protocol) for each in shown),
             *case_list(results, cohort, slices),
         ]
-    sections["Cases and choices"] = [*doubtful_cases(results), *data_tables(results)]
+    return sections | {"Classification": list(other_classifications(results))}
+
+
+def _run_sections(results: Results, slices: Slices) -> Sections:
+    def plain(tables: Iterable[Table]) -> list[Table | Plot | CaseList]:
+        return [_folded(marked(table, results)) for table in tables]
+
     plots = [*figures.learning_curves(results), *figures.context_maps(results, slices)]
-    sections["Training and inputs"] = [*plots, *_annotated(training_tables(results), results)]
-    sections["Settings"] = list(setting_tables(results))
+    return {
+        "Cases and choices": plain([*doubtful_cases(results), *data_tables(results)]),
+        "Training and inputs": [*plots, *(annotated(table, results) for table in training_tables(results))],
+        "Settings": plain(setting_tables(results)),
+    }
+
+
+def _folded(table: Table) -> Table:
+    return replace(table, folded=len(table.rows) > LONG and table.name not in ("departures", "settings"))
+
+
+def _named_apart(sections: Sections) -> Sections:
+    """A study names its own items, so a later one of the same name gets a number and overwrites no file."""
+    taken = Counter[tuple[type, str]]()
+    for items in sections.values():
+        for place, item in enumerate(items):
+            if not isinstance(item, CaseList):
+                taken[key := (type(item), item.name.casefold())] += 1
+                items[place] = replace(item, name=f"{item.name}.{taken[key]}") if taken[key] > 1 else item
     return {title: items for title, items in sections.items() if items}
-
-
-def _annotated(tables: Iterable[Table], results: Results, *notes: str) -> Iterator[Table]:
-    """A table may be pasted elsewhere, so it carries its own caveats."""
-    paper = results.paper
-    for table in tables:
-        if paper is not None:
-            table = table.beside(paper.published.get(table.name, {}))
-        footnotes = paper.footnotes.get(table.name, ()) if paper else ()
-        yield replace(table, notes=[*table.notes, *footnotes, *notes, *_caveats(results)])
-
-
-def _caveats(results: Results) -> list[str]:
-    budget = results.run["budget"]
-    scaled = [f"The networks were scaled to a budget of {duration(budget['seconds'])}."] if budget else []
-    missing = (
-        [f"Missing, since they did not finish: {some(names)}."]
-        if (names := [n for n, _ in results.run["missing"]])
-        else []
-    )
-    return [SYNTHETIC] * results.run["data"]["synthetic"] + scaled + missing + mixed_versions(results)
 
 
 def _facts(results: Results) -> dict[str, str]:

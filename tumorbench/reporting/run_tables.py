@@ -9,6 +9,8 @@ from tumorbench.evaluation.convergence import PATIENCE, convergence
 from tumorbench.reporting.stored import MAX_SHOWN, Results
 from tumorbench.reporting.table import ABSENT, Table
 
+MAX_COLUMNS = 12
+
 
 def training_tables(results: Results) -> Iterator[Table]:
     validated = results.curves.dropna(subset="validation_loss")
@@ -49,23 +51,30 @@ def setting_tables(results: Results) -> Iterator[Table]:
             ["Setting", "Paper", "This run"],
             results.run["departures"],
             notes,
+            wordy=True,
         )
     summaries = results.run["summaries"]
     names = dict.fromkeys(name for summary in summaries.values() for name in summary)
     rows = [[name, *(summary.get(name, ABSENT) for summary in summaries.values())] for name in names]
     if not any(arm["point"] for arm in results.run["arms"].values()) and len(summaries) <= MAX_SHOWN:
-        yield Table("settings", "Settings of each arm", ["Setting", *summaries], rows)
+        yield Table("settings", "Settings of each arm", ["Setting", *summaries], rows, wordy=True)
         return
     common = [row[:2] for row in rows if len(set(row[1:])) == 1]
-    yield Table("settings", "Settings that all arms share", ["Setting", "Value"], common)
+    yield Table("settings", "Settings that all arms share", ["Setting", "Value"], common, wordy=True)
     head, *body = zip(["Arm", *summaries], *(row for row in rows if len(set(row[1:])) > 1), strict=True)
-    yield Table("differing-settings", "Settings that differ", head, body)
+    if len(head) > MAX_COLUMNS:  # methods of many kinds share few settings, so most cells would be dashes
+        own = [
+            "; ".join(f"{name}: {value}" for name, value in zip(head[1:], row[1:], strict=True) if value != ABSENT)
+            for row in body
+        ]
+        head, body = ("Arm", "Settings"), list(zip(summaries, own, strict=True))
+    yield Table("differing-settings", "Settings that differ", head, body, wordy=True)
 
 
 def data_tables(results: Results) -> Iterator[Table]:
     run = results.run
     if excluded := run["config"]["exclude"]:
-        yield Table("exclusions", "Excluded cases", ["Case", "Reason"], list(excluded.items()))
+        yield Table("exclusions", "Excluded cases", ["Case", "Reason"], list(excluded.items()), wordy=True)
     if run["joined"]:
         note = "Found by their scans, or by a table of names. Each pair counts as one patient."
         yield Table("repeated-patients", "Patients who appear twice", ["Case", "Also"], run["joined"], [note])
@@ -73,13 +82,14 @@ def data_tables(results: Results) -> Iterator[Table]:
         note = (
             "A fold is scored with the choice made without it. Other cohorts and the model use the one from all folds."
         )
-        yield Table("choices", "What was chosen", ["Arm", "Cases", "Choice"], run["choices"], [note])
+        notes = [note] * (not results.one_fold)
+        yield Table("choices", "What was chosen", ["Arm", "Cases", "Choice"], run["choices"], notes, wordy=True)
 
 
 def missing_table(results: Results) -> Iterator[Table]:
     if missing := results.run["missing"]:
         note = "Run the study again to do only these."
-        yield Table("missing", "What is missing", ["Arm", "Cause"], missing, [note])
+        yield Table("missing", "What is missing", ["Arm", "Cause"], missing, [note], wordy=True)
 
 
 def mixed_versions(results: Results) -> list[str]:

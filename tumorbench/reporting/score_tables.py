@@ -9,7 +9,7 @@ from tumorbench.evaluation.comparison import EVERYONE
 from tumorbench.evaluation.metrics import Metric, metric_named
 from tumorbench.evaluation.ranking import rank_arms
 from tumorbench.evaluation.statistics import MIN_PAIRS
-from tumorbench.reporting.stored import Results, cohort_title
+from tumorbench.reporting.stored import Results
 from tumorbench.reporting.table import ABSENT, Table
 
 GAIN = 0.05
@@ -24,8 +24,8 @@ def number(value: float, form: str = ".2f") -> str:
     return ABSENT if math.isnan(value) else format(value, form)
 
 
-def interval(low: float, high: float) -> str:
-    return ABSENT if math.isnan(low) else f"[{low:.2f}, {high:.2f}]"
+def interval(low: float, high: float, form: str = ".2f") -> str:
+    return ABSENT if math.isnan(low) else f"[{low:{form}}, {high:{form}}]"
 
 
 def headline(results: Results, cohort: str) -> Metric:
@@ -62,17 +62,25 @@ def _means(results: Results, cohort: str, metric: str) -> pd.DataFrame:
     return table.reindex(index=results.arms_in(cohort), columns=results.regions_in(cohort)) * metric_named(metric).scale
 
 
+def _with_mean(regions: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([regions, regions.mean(axis=1).rename("Mean")], axis=1) if regions.shape[1] > 1 else regions
+
+
+def over_regions(results: Results, cohort: str) -> str:
+    return " over the regions" * (len(results.regions_in(cohort)) > 1)
+
+
 def means(results: Results, cohort: str) -> Table:
-    counts = results.case_means(cohort).count()
-    rows = [
-        [arm, str(counts[arm]), *map(number, (*values, values.mean()))]
-        for arm, values in _means(results, cohort, results.metrics_in(cohort)[0]).iterrows()
-    ]
+    counts, table = (
+        results.case_means(cohort).count(),
+        _with_mean(_means(results, cohort, results.metrics_in(cohort)[0])),
+    )
+    rows = [[arm, str(counts[arm]), *map(number, values)] for arm, values in table.iterrows()]
     source = "the one fold that did not train on it" if cohort == "cv" else "the ensemble of all folds"
-    notes = [f"A trained arm predicts each case with {source}."]
+    notes = [f"A trained arm predicts each case with {source}."] * (not results.one_fold)
     notes += ["The arms differ in their cases, so compare them by the paired differences."] * (counts.nunique() > 1)
-    title = f"Mean {headline(results, cohort).label} (%) by region, {cohort_title(cohort)}"
-    return Table(f"mean-dice-{cohort}", title, ["Arm", "n", *results.regions_in(cohort), "Mean"], rows, notes)
+    title = f"Mean {headline(results, cohort).label} (%) by region, {results.title(cohort)}"
+    return Table(f"mean-dice-{cohort}", title, ["Arm", "n", *table.columns], rows, notes)
 
 
 def other_metrics(results: Results, cohort: str) -> Table:
@@ -84,11 +92,12 @@ def other_metrics(results: Results, cohort: str) -> Table:
         )
         label, form = metric.label + f" ({metric.unit})" * bool(metric.unit), ".2f" if metric.unit else ".4g"
         rows += [
-            [label, arm, str(counts.get(arm, 0)), *(number(value, form) for value in values)]
+            [label, arm, str(counts[arm]), *(number(value, form) for value in values)]
             for arm, values in _means(results, cohort, name).iterrows()
+            if arm in counts
         ]
     columns = ["Metric", "Arm", "n", *results.regions_in(cohort)]
-    return Table(f"other-metrics-{cohort}", f"Means of the other metrics, {cohort_title(cohort)}", columns, rows)
+    return Table(f"other-metrics-{cohort}", f"Means of the other metrics, {results.title(cohort)}", columns, rows)
 
 
 def _in_group(name: str, group: str) -> str:
@@ -99,12 +108,14 @@ def medians(results: Results, cohort: str) -> Table:
     metrics = {name: metric_named(name) for name in results.metrics_in(cohort)[:2]}
     tables = [results.case_means(cohort, name) * metric.scale for name, metric in metrics.items()]
     rows = [
-        [_in_group(arm, group), str(tables[0].loc[cases, arm].count())]
+        [_in_group(arm, group), str(count)]
         + [f"{number(v.median())} {interval(v.min(), v.max())}" for v in (t[arm].reindex(cases) for t in tables)]
         for group, cases in results.groups(cohort).items()
-        for arm in results.arms_in(cohort)
+        for arm, count in tables[0].loc[cases].count().items()
+        if count
     ]
-    title = f"Median [min, max] of each case's mean over the regions, {cohort_title(cohort)}"
+    what = f"each case's mean{over}" if (over := over_regions(results, cohort)) else "the cases"
+    title = f"Median [min, max] of {what}, {results.title(cohort)}"
     units = ", ".join(f"{metric.label} in {metric.unit}" for metric in metrics.values()) + "."
     return Table(f"medians-{cohort}", title, ["Arm", "n", *(m.label for m in metrics.values())], rows, [units])
 
@@ -130,7 +141,7 @@ def p_values(results: Results, cohort: str) -> Table:
         f"tests. n counts patients; a group under {MIN_PAIRS} gets no p. "
         "A large p does not show that two arms are equal."
     )
-    title = f"p-values for {headline(results, cohort).label}, {cohort_title(cohort)}"
+    title = f"p-values for {headline(results, cohort).label}, {results.title(cohort)}"
     return Table(f"p-values-{cohort}", title, ["Test", "n", *regions], rows, [note])
 
 
@@ -155,17 +166,19 @@ def differences(results: Results, cohort: str) -> Table:
         f"{headline(results, cohort).amount(tests['margin'].max())}. Detectable is the true difference that one test "
         "would find four times in five."
     )
-    title = f"Mean paired difference in {headline(results, cohort).label} (points), {cohort_title(cohort)}"
+    title = f"Mean paired difference in {headline(results, cohort).label} (points), {results.title(cohort)}"
     columns = ["Test", "Region", "n", "Difference", "95% interval", "Wilcoxon p", "Mean's p", "Equivalence p"]
     notes = [interval_note(results, cohort), note]
     return Table(f"differences-{cohort}", title, [*columns, "Detectable", "Verdict"], rows, notes)
 
 
 def ranking(results: Results, cohort: str) -> Iterator[Table]:
-    if len(results.arms_in(cohort)) < 3:
+    if len(arms := set(results.arms_in(cohort)) & set(results.compared)) < 3:
         return
     scores = results.scores[
-        (results.scores["cohort"] == cohort) & (results.scores["metric"] == results.metrics_in(cohort)[0])
+        (results.scores["cohort"] == cohort)
+        & (results.scores["metric"] == results.metrics_in(cohort)[0])
+        & results.scores["arm"].isin(arms)
     ]
     ranks = rank_arms(scores.merge(results.cases[["cohort", "case", "patient"]]))
     rows = [
@@ -183,7 +196,7 @@ def ranking(results: Results, cohort: str) -> Iterator[Table]:
         label = headline(results, cohort).label
         note = "Over the patients that all arms share. The last two columns are from resampling patients and seeds."
         columns = ["Arm", "Rank", "n", f"{label} (%)", "95% of ranks", "First (%)"]
-        yield Table(f"ranking-{cohort}", f"Ranking by mean {label}, {cohort_title(cohort)}", columns, rows, [note])
+        yield Table(f"ranking-{cohort}", f"Ranking by mean {label}, {results.title(cohort)}", columns, rows, [note])
 
 
 def gains(results: Results, cohort: str) -> Table:
@@ -194,21 +207,25 @@ def gains(results: Results, cohort: str) -> Table:
     for arm in headline_tests(results, cohort).query("against == @results.against")["arm"].unique():
         change = (dice.loc[arm] - dice.loc[results.against]).dropna()
         mean = change.mean(axis=1).round(10).sort_values(ascending=False, kind="stable")
-        for case, gain in mean[mean >= GAIN].items():
-            rows.append([arm, case, group_of[case], *(f"{100 * value:+.1f}" for value in (*change.loc[case], gain))])
+        for case, values in _with_mean(change).loc[mean.index[mean >= GAIN]].iterrows():
+            rows.append([arm, case, group_of[case], *(f"{100 * value:+.1f}" for value in values)])
         notes.append(
             f"{arm}: {(mean >= GAIN).sum()} of {len(mean)} cases gain that much; {(mean <= -GAIN).sum()} lose that."
         )
     label = headline(results, cohort).label
-    title = (
-        f"Cases whose mean {label} gains {100 * GAIN:.0f} points or more over {results.against}, {cohort_title(cohort)}"
-    )
-    return Table(f"gains-{cohort}", title, ["Arm", "Case", "Group", *regions, "Mean"], rows, notes)
+    title = f"Cases whose mean {label} gains {100 * GAIN:.0f} points or more over {results.against}"
+    title += f", {results.title(cohort)}"
+    return Table(f"gains-{cohort}", title, ["Arm", "Case", "Group", *_with_mean(dice).columns], rows, notes)
 
 
 def failures(results: Results, cohort: str) -> Table:
     names = results.metrics_in(cohort)
-    worst = results.headline(cohort).sort_values("value", kind="stable").drop_duplicates(["case", "region"])[:FAILURES]
+    scores = results.headline(cohort)
+    worst = (
+        scores[scores["arm"].isin(results.compared)]
+        .sort_values("value", kind="stable")
+        .drop_duplicates(["case", "region"])[:FAILURES]
+    )
     keys = pd.MultiIndex.from_frame(worst[["case", "region", "arm"]])
     values = [
         results.of(cohort, name).set_index(keys.names)["value"].reindex(keys) * metric_named(name).scale
@@ -218,7 +235,7 @@ def failures(results: Results, cohort: str) -> Table:
     columns = ["Case", "Region", "Worst arm", *(metric_named(name).label for name in names[:4])]
     return Table(
         f"failures-{cohort}",
-        f"The worst failures, {cohort_title(cohort)}",
+        f"The worst failures, {results.title(cohort)}",
         columns,
         rows,
         ["Shares in %, distances in mm."],

@@ -1,5 +1,6 @@
 """What a results folder stores for its report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,14 +9,18 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 
 from tumorbench.data.tables import read_table
 from tumorbench.engine.files import read_json
 from tumorbench.errors import InputError
 from tumorbench.evaluation.comparison import compare_arms, groups
+from tumorbench.evaluation.curves import CURVE_COLUMNS
+from tumorbench.evaluation.lesions import LESION_COLUMNS
 from tumorbench.reporting import layout
-from tumorbench.reporting.spec import Paper
+from tumorbench.reporting.spec import Paper, ReportItem
 
+CASES = "cases"  # the kind of slice that every scored case has
 MAX_SHOWN = 8
 MAX_PICTURED = 200  # cases of a cohort
 
@@ -23,7 +28,6 @@ View = dict[str, np.ndarray]
 Slices = dict[tuple[str, str, str], View]  # by kind, cohort and case
 
 _RESTORE = "Delete the file and run the study again, which restores it."
-_COHORT_TITLES = {"test": "test set", "cv": "cross-validation"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,27 +38,48 @@ class Results:
     curves: pd.DataFrame
     agreement: pd.DataFrame
     case_values: pd.DataFrame
+    confidence: pd.DataFrame
+    lesions: pd.DataFrame
 
     @property
     def arms(self) -> list[str]:
         return list(self.run["recipes"])
 
     @cached_property
+    def items(self) -> tuple[ReportItem, ...]:
+        listed = self.run["config"].get("report")
+        return TypeAdapter(tuple[ReportItem, ...]).validate_python(listed) if listed else ()
+
+    @cached_property
+    def first_point(self) -> dict[str, str]:
+        """The arms at the first point of the sweep, by their name in the study file."""
+        arms = self.run["arms"]
+        return {arm["of"]: name for name, arm in arms.items() if arm["point"] == arms[self.arms[0]]["point"]}
+
+    @cached_property
+    def compared(self) -> list[str]:
+        """The arms that are tested, ranked and pictured."""
+        arms, named = self.run["arms"], self.run["config"]["compare"].get("arms")
+        masks = [name for name in self.arms if not arms[name].get("classifies")]
+        chosen = [name for name in masks if not named or arms[name]["of"] in named or arms[name]["against"] == name]
+        return chosen or masks or self.arms
+
+    @cached_property
     def references(self) -> dict[str, str]:
         """What each arm is tested against, where that has results too."""
-        arms = self.run["arms"]
-        return {name: arm["against"] for name, arm in arms.items() if arm["against"] in arms.keys() - {name}}
+        against = {name: self.run["arms"][name]["against"] for name in self.compared}
+        return {name: other for name, other in against.items() if other != name and other in against}
 
     @cached_property
     def against(self) -> str:
         """The arm that figures rank cases by."""
-        return next(iter(self.references.values()), self.arms[0])
+        return next(iter(self.references.values()), self.compared[0])
 
     @cached_property
     def shown(self) -> list[str]:
         """The arms that figures of single cases and curves have room for: those beside `against` in a sweep."""
         arms = self.run["arms"]
-        beside = [name for name, arm in arms.items() if arm["point"] == arms[self.against]["point"]]
+        beside = [name for name in self.compared if arms[name]["point"] == arms[self.against]["point"]]
         kept = list(dict.fromkeys([self.against, *beside]))[:MAX_SHOWN]
         return [name for name in beside if name in kept]
 
@@ -64,16 +89,33 @@ class Results:
 
     @cached_property
     def seeds(self) -> int:
-        return self.scores["seed"].nunique()
+        return max(self.scores["seed"].nunique(), self.case_values["seed"].nunique())
 
     @property
     def paper(self) -> Paper | None:
         return Paper(**values) if (values := self.run["config"]["paper"]) else None
 
     @property
+    def by_rule(self) -> list[str]:
+        """The cohorts that the study chose from its own dataset, by their metadata."""
+        return [name for name in self.run["config"].get("cohorts") or () if name not in ("cv", "test")]
+
+    @cached_property
     def cohorts(self) -> list[str]:
-        """Those with scores, the test set first."""
-        return sorted(self.scores["cohort"].unique(), key=lambda name: (name != "test", name != "cv"))
+        """Those with scores, the test sets first."""
+        found = list(self.scores["cohort"].unique())
+        return list(dict.fromkeys(name for name in ("test", *self.by_rule, "cv", *found) if name in found))
+
+    @cached_property
+    def one_fold(self) -> bool:
+        return len(self.run["splits"]["folds"]) == 1 and set(self.scores["fold"]) <= {"0", "all"}
+
+    def title(self, cohort: str) -> str:
+        known = {"test": "test set", "cv": "validation set" if self.one_fold else "cross-validation"}
+        return known.get(cohort, f"{cohort} cohort")
+
+    def cases_in(self, cohort: str) -> pd.DataFrame:
+        return self.cases[self.cases["cohort"] == cohort].set_index("case")
 
     @property
     def headline_cohort(self) -> str | None:
@@ -96,6 +138,19 @@ class Results:
     def of(self, cohort: str, metric: str) -> pd.DataFrame:
         """Each case's score is the mean over the seeds."""
         return self._over_seeds[cohort, metric]
+
+    @cached_property
+    def _places(self) -> list[dict[Any, np.ndarray]]:
+        tables = {"metric": self.scores, "name": self.case_values}
+        return [rows.groupby(["arm", "cohort", key], sort=False).indices for key, rows in tables.items()]
+
+    def values(self, arm: str | None, cohort: str, name: str, region: str | None = None) -> pd.Series:
+        """A metric, or else a value that the arm reports, by seed and case. Empty if there is neither."""
+        scored, reported = (places.get((arm, cohort, name), np.arange(0)) for places in self._places)
+        rows = self.scores.iloc[scored] if len(scored) else self.case_values.iloc[reported]
+        if region and len(scored):
+            rows = rows[rows["region"] == region]
+        return rows.groupby(["seed", "case"], sort=False)["value"].mean()
 
     def metrics_in(self, cohort: str) -> list[str]:
         """The headline first."""
@@ -138,10 +193,7 @@ class Results:
         means = self.shown_means(cohort)
         if means.empty:
             return {}
-        ranked = (
-            means[self.against if self.against in means else means.columns[0]].dropna().sort_values(kind="stable").index
-        )
-        return {"Best": ranked[-1], "Median": ranked[len(ranked) // 2], "Worst": ranked[0]}
+        return best_median_worst(means[self.against if self.against in means else means.columns[0]])
 
     def pictured(self, cohort: str) -> list[str]:
         return list(dict.fromkeys([*self.shown_means(cohort).index[:MAX_PICTURED], *self.examples(cohort).values()]))
@@ -160,8 +212,9 @@ class Results:
         }
 
 
-def cohort_title(cohort: str) -> str:
-    return _COHORT_TITLES.get(cohort, f"{cohort} cohort")
+def best_median_worst(scores: pd.Series) -> dict[str, str]:
+    ranked = scores.dropna().sort_values(kind="stable").index
+    return {"Best": ranked[-1], "Median": ranked[len(ranked) // 2], "Worst": ranked[0]}
 
 
 def read_slices(folder: Path) -> Slices:
@@ -196,5 +249,12 @@ def read_results(folder: Path) -> Results:
         read_table(folder / layout.CASES, ["cohort", "case", "patient"]),
         curves.assign(**{name: pd.to_numeric(curves[name], errors="coerce") for name in numeric}),
         read_table(folder / layout.AGREEMENT, ["case", "differing"], ["differing"]),
-        read_table(folder / layout.CASE_PREDICTIONS, ["arm", "cohort", "case", "name", "value"], ["value"]),
+        read_table(folder / layout.CASE_PREDICTIONS, ["arm", "seed", "cohort", "case", "name", "value"], ["value"]),
+        _read_if_stored(folder / layout.CONFIDENCE, CURVE_COLUMNS),
+        _read_if_stored(folder / layout.LESIONS, LESION_COLUMNS),
     )
+
+
+def _read_if_stored(path: Path, numbers: Sequence[str]) -> pd.DataFrame:
+    columns = ["arm", "seed", "cohort", "case", *numbers]
+    return read_table(path, columns, numbers) if path.exists() else pd.DataFrame(columns=columns)

@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tumorbench.evaluation.comparison import EVERYONE, compare_arms
-from tumorbench.reporting.figures import COLOURS, Plot
-from tumorbench.reporting.score_tables import headline, headline_tests, interval, interval_note
-from tumorbench.reporting.stored import Results, cohort_title
+from tumorbench.reporting.figures import Plot, colour
+from tumorbench.reporting.score_tables import headline, headline_tests, interval, interval_note, over_regions
+from tumorbench.reporting.stored import Results
 from tumorbench.reporting.table import ABSENT, Table
 
 MEAN = "Mean of the regions"
@@ -26,7 +26,8 @@ def sweep_items(results: Results, cohort: str) -> Iterator[Table | Plot]:
     overall = compare_arms(means.assign(region=MEAN), results.cases, results.references, ())
     by_region = headline_tests(results, cohort, EVERYONE)
     by_seed = 100 * means.groupby(["arm", "seed"], sort=False)["value"].mean()
-    yield _figure(results, cohort, by_seed, {MEAN: overall} | dict(list(by_region.groupby("region", sort=False))))
+    panels = {MEAN: overall} if over_regions(results, cohort) and len(overall) else {}
+    yield _figure(results, cohort, by_seed, panels | dict(list(by_region.groupby("region", sort=False))))
     yield _table(results, cohort, by_seed, overall.set_index("arm"))
 
 
@@ -54,7 +55,7 @@ def _table(results: Results, cohort: str, by_seed: pd.Series, effects: pd.DataFr
     notes = [f"Differences are from {_reference(results)}.", interval_note(results, cohort)]
     return Table(
         f"sweep-{cohort}",
-        f"Mean {headline(results, cohort).label} (%) over the regions, {cohort_title(cohort)}",
+        f"Mean {headline(results, cohort).label} (%){over_regions(results, cohort)}, {results.title(cohort)}",
         columns,
         rows,
         notes,
@@ -73,7 +74,7 @@ def _figure(results: Results, cohort: str, by_seed: pd.Series, effects: dict[str
     arms = {name: results.run["arms"][name] for name in results.arms_in(cohort)}
     points = list(dict.fromkeys(", ".join(arm["point"].values()) for arm in arms.values()))
     kinds = list(dict.fromkeys(arm["of"] for arm in arms.values()))
-    panels = dict(list(effects.items())[: 1 + MAX_REGIONS]) if len(effects[MEAN]) else {}
+    panels = dict(list(effects.items())[: 1 + MAX_REGIONS])
     figure = Figure(
         (4 + 1.9 * len(panels), min(1.5 + 0.2 * len(points) * (len(kinds) + 0.6), 40)), layout="constrained"
     )
@@ -82,13 +83,12 @@ def _figure(results: Results, cohort: str, by_seed: pd.Series, effects: dict[str
     for name, arm in arms.items():
         kind = kinds.index(arm["of"])
         height = points.index(", ".join(arm["point"].values())) + 0.7 * ((kind + 0.5) / len(kinds) - 0.5)
-        colour = COLOURS[kind % len(COLOURS)]
-        first.plot(by_seed[name], [height] * len(by_seed[name]), "|", color=colour, alpha=0.6)
-        (marks[arm["of"]],) = first.plot(by_seed[name].mean(), height, "o", color=colour, markersize=4)
+        first.plot(by_seed[name], [height] * len(by_seed[name]), "|", color=colour(kind), alpha=0.6)
+        (marks[arm["of"]],) = first.plot(by_seed[name].mean(), height, "o", color=colour(kind), markersize=4)
         for axes, tests in zip(others, panels.values(), strict=True):
             for test in tests[tests["arm"] == name].itertuples():
-                axes.plot([100 * test.ci_low, 100 * test.ci_high], [height] * 2, color=colour, linewidth=1.4)
-                axes.plot(100 * test.difference, height, "o", color=colour, markersize=4)
+                axes.plot([100 * test.ci_low, 100 * test.ci_high], [height] * 2, color=colour(kind), linewidth=1.4)
+                axes.plot(100 * test.difference, height, "o", color=colour(kind), markersize=4)
     for axes, region in zip(others, panels, strict=True):
         axes.axvline(0, color="black", linewidth=0.7, zorder=0)
         axes.set(title=region, xlabel="Difference in Dice (points)")
@@ -97,15 +97,15 @@ def _figure(results: Results, cohort: str, by_seed: pd.Series, effects: dict[str
             axes.axhspan(row - 0.5, row + 0.5, color="#f0f3f6", zorder=-1)
     first.set_yticks(range(len(points)), points)
     first.set(
-        title=MEAN,
+        title=MEAN if over_regions(results, cohort) else "",
         xlabel="Dice (%)",
         ylabel=", ".join(next(iter(arms.values()))["point"]),
         ylim=(len(points) - 0.5, -0.5),
     )
     figure.legend(marks.values(), marks.keys(), loc="outside upper center", ncols=min(len(marks), 6))
     caption = (
-        f"Left: mean {headline(results, cohort).label}, {cohort_title(cohort)}, with a tick for each seed. "
+        f"Left: mean {headline(results, cohort).label}, {results.title(cohort)}, with a tick for each seed. "
         f"Right: the paired difference from {_reference(results)}, with its 95% interval. "
         f"{interval_note(results, cohort)}"
     )
-    return Plot(f"sweep-effect-{cohort}", caption, figure)
+    return Plot(f"sweep-effect-{cohort}", caption, figure, list(arms))

@@ -4,7 +4,8 @@ import io
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +17,9 @@ from tumorbench.data.tables import write_table
 from tumorbench.engine.files import write_text
 
 ABSENT = "-"
+PUBLISHED = " (published)"
 LATEX_ROWS = 35
+SCREEN_WIDTH = 120  # characters
 _UNPRINTABLE = (
     "[^ -~À-ÏÑ-ÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿĀ-ăĆ-ďĒ-ėĚ-ģŁ-ňŌ-őŒ-ťŨ-űŴ-ž°±µ\u2013\u2014\u2018\u2019\u201c\u201d]"
 )
@@ -32,6 +35,9 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "]": "{]}",
     "*": "{*}",
     "\n": " ",
+    "†": r"\dag{}",
+    "‡": r"\ddag{}",
+    "§": r"\S{}",
 }
 
 
@@ -48,6 +54,18 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]  # the first cell names the row
     notes: Sequence[str] = ()
+    warning: str = ""  # a note that must not be overlooked
+    behind: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the arms, by labels that are not their names
+    wordy: bool = False  # its cells are text to read from the left, and not numbers
+    folded: bool = False  # the page shows it on a click
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*filter(None, [self.warning]), *self.notes]
+
+    @property
+    def published(self) -> list[bool]:
+        return [PUBLISHED in column for column in self.columns]
 
     def beside(self, published: Mapping[str, Mapping[str, str]]) -> "Table":
         """With a paper's figures, by row and column, in further columns that are marked as published."""
@@ -59,7 +77,7 @@ class Table:
         ]
         return replace(
             self,
-            columns=[*self.columns, *(f"{column} (published)" for column in added)],
+            columns=[*self.columns, *(column + PUBLISHED for column in added)],
             rows=[[*row, *(published.get(row[0], {}).get(column, ABSENT) for column in added)] for row in rows],
         )
 
@@ -69,7 +87,7 @@ class Table:
 
         lines = [" | ".join(["", *map(escaped, row), ""]).strip() for row in (self.columns, *self.rows)]
         lines.insert(1, "|" + "---|" * len(self.columns))
-        return "\n\n".join([f"**{escaped(self.title)}**", "\n".join(lines), *map(escaped, self.notes)]) + "\n"
+        return "\n\n".join([f"**{escaped(self.title)}**", "\n".join(lines), *map(escaped, self.remarks)]) + "\n"
 
     def latex(self) -> str:
         """A long table goes on in further floats, since one cannot break across pages."""
@@ -88,21 +106,38 @@ class Table:
                 rf"\begin{{tabular}}{{l{'r' * (len(self.columns) - 1)}}}",
                 *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
                 r"\end{tabular}}",
-                rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {_latex(' '.join(self.notes))}}}",
+                rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {_latex(' '.join(self.remarks))}}}",
                 r"\end{table}",
                 "",
             ]
         )
 
-    def text(self) -> str:
-        table = TerminalTable(
-            *(column.replace(" (", "\n(") for column in self.columns), box=box.SIMPLE_HEAD, pad_edge=False
+    def parts(self) -> list["Table"]:
+        """For a screen: where it is too wide, the published columns stand in a second table below ours."""
+        width = sum(
+            max(*map(len, [*head.split(), *cells]), 0) + 3
+            for head, *cells in zip(self.columns, *self.rows, strict=True)
         )
+        if width <= SCREEN_WIDTH or not any(self.published) or self.published.count(False) == 1:
+            return [self]
+        parts = []
+        for kept in ([not each for each in self.published], [True, *self.published[1:]]):
+            columns, *rows = (list(compress(row, kept)) for row in (self.columns, *self.rows))
+            parts.append(replace(self, columns=columns, rows=[row for row in rows if set(row[1:]) != {ABSENT}]))
+        return parts
+
+    def text(self) -> str:
+        first, *others = (part._lines() for part in self.parts())
+        return "\n".join([self.title, *first, *(line for lines in others for line in lines[1:]), *self.remarks])
+
+    def _lines(self) -> list[str]:
+        heads = (column.replace(" (", "\n(").replace(", ", ",\n") for column in self.columns)
+        table = TerminalTable(*heads, box=box.SIMPLE_HEAD, pad_edge=False)
         for row in self.rows:
             table.add_row(*row)
         output = io.StringIO()
         Console(file=output, width=200, markup=False, emoji=False, highlight=False, color_system=None).print(table)
-        return "\n".join([self.title, *(line.rstrip() for line in output.getvalue().splitlines()), *self.notes])
+        return [line.rstrip() for line in output.getvalue().splitlines()]
 
     def write(self, folder: Path) -> list[Path]:
         paths = [folder / f"{self.name}.{suffix}" for suffix in ("md", "tex", "csv")]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from tumorbench.engine.files import atomic
 from tumorbench.engine.parallel import map_threads
 from tumorbench.imaging.formats import read_volume
 from tumorbench.imaging.volume import bounding_box
+from tumorbench.reporting.pictures import Wanted, wanted_slices
 from tumorbench.reporting.stored import Results
 from tumorbench.studies.cohorts import StudyData
 from tumorbench.studies.graph import Graph
@@ -25,13 +25,19 @@ MAX_EDGE = 256  # pixels
 
 def save_slices(graph: Graph, trials: Sequence[Trial], results: Results, path: Path) -> None:
     """Of each arm that figures show, its first seed."""
-    first = {trial.arm: trial for trial in reversed(trials)}
-    data, arrays = graph.data[results.against], dict[str, Any]()
-    for cohort in (cohort for cohort in results.cohorts if cohort in data.cohorts and data.cohorts[cohort].labelled):
-        steps = {arm: first[arm].predictions.get(cohort) for arm in results.shown}
+    first, data = {trial.arm: trial for trial in reversed(trials)}, graph.data[results.against]
+    # Arms with splits of their own have other cases in a cohort of the same name.
+    cohorts = [item for each in dict.fromkeys(graph.data.values()) for item in each.cohorts.items()]
+    cases = {(name, case.id): case for name, cohort in cohorts for case in cohort.cases if case.reference}
+    wanted = [each for each in wanted_slices(results) if (each.cohort, each.case) in cases]
+
+    def overlay(each: Wanted) -> dict[str, Any]:
+        steps = {arm: first[arm].predictions.get(each.cohort) for arm in each.arms}
         folders = {arm: graph.cache.store.folder(step) for arm, step in steps.items() if step}
-        views = map_threads(partial(_overlay, data, folders), data.cases(cohort, results.pictured(cohort)), "Slices")
-        arrays |= {f"cases/{cohort}/{view['case']}/{key}": value for view in views for key, value in view.items()}
+        view = _overlay(data, folders, cases[each.cohort, each.case], each)
+        return {"/".join([*each.key, key]): value for key, value in view.items()}
+
+    arrays = {key: value for view in map_threads(overlay, wanted, "Slices") for key, value in view.items()}
     context = _context(graph, results.shown, data.cohorts[CV].cases[0])
     with atomic(path) as scratch:
         np.savez_compressed(scratch, **arrays, **{f"context///{key}": value for key, value in context.items()})
@@ -55,16 +61,21 @@ def _view(scan: Scan, channel: str, interest: np.ndarray) -> tuple[tuple[Any, ..
     }
 
 
-def _overlay(data: StudyData, folders: Mapping[str, Path], case: Case) -> dict[str, Any]:
-    names, file = data.fingerprint.channels, f"{case.id}.nii.gz"
+def _overlay(data: StudyData, folders: Mapping[str, Path], case: Case, wanted: Wanted) -> dict[str, Any]:
+    names = [name for name in data.fingerprint.channels if name in case.images] or list(case.images)
     channel, reference = "flair" if "flair" in names else names[0], case.read_reference(data.scored).array
+    file = f"{case.id}.nii.gz"
     labels = {arm: read_volume(folder / file).array for arm, folder in folders.items() if (folder / file).exists()}
     wrong = np.logical_or.reduce([each != reference for each in labels.values()])
-    with_tumour = np.reshape(reference.any(axis=(1, 2)) | (not reference.any()), (-1, 1, 1))
-    view, arrays = _view(case.read([channel]), channel, np.add(reference > 0, wrong & with_tumour, dtype=np.uint8))
+    levels = np.flatnonzero(reference.any(axis=(1, 2))) if reference.any() else np.arange(len(reference))
+    if wanted.depth is not None:
+        levels = levels[int(wanted.depth * len(levels)) :][:1]
+    allowed = np.isin(np.arange(len(reference)), levels).reshape(-1, 1, 1)
+    view, arrays = _view(case.read([channel]), channel, np.add(reference > 0, wrong, dtype=np.uint8) * allowed)
     for key, each in {"reference": reference, **{f"arm/{arm}": each for arm, each in labels.items()}}.items():
         arrays[key] = np.stack(list(data.scored.region_masks(each[view]).values()))
-    for arm in [arm for arm, folder in folders.items() if (folder / DOUBT / file).exists()][:1]:
+    doubting = [arm for arm, folder in folders.items() if wanted.listed and (folder / DOUBT / file).exists()]
+    for arm in doubting[:1]:
         arrays |= {"doubt": read_volume(folders[arm] / DOUBT / file).array[view], "doubt of": arm}
     return arrays
 
