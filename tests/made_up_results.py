@@ -30,13 +30,15 @@ def reference(case):
     return (np.hypot(y - 15, x - 17) < random.uniform(4, 11)) | (np.hypot(y - 33, x - 32) < random.uniform(0.5, 4))
 
 
-def confidence(arm, seed, case, facts):
+def confidence(seed, case, facts):
     """`inside` names the arm of which this is the part inside a box; `misses` lists cases in which it finds nothing."""
     truth, box = reference(case), np.zeros(SHAPE)
     box[bounding_box(truth)] = case not in facts.get("misses", ())
     if facts.get("boxes"):
         return box
-    noise = ndimage.gaussian_filter(generator(facts.get("inside", arm), seed, case).normal(0, 4, SHAPE), 2)
+    noise = ndimage.gaussian_filter(
+        generator(facts.get("inside", facts["of"]), facts["point"], seed, case).normal(0, 4, SHAPE), 2
+    )
     return np.clip(0.2 + 0.6 * ndimage.gaussian_filter(truth * 1.0, 1) + noise / 2, 0, 1) * (
         box if "inside" in facts else 1
     )
@@ -70,7 +72,7 @@ def make_results(folder, config, arms, cohorts, seeds=(0,), points=({},), **run)
             missed = case in named[arm].get("misses", ())
             values.append((*key, *((layout.NO_TUMOUR, 1) if missed else (layout.PROBABILITY, chance))))
             continue
-        truth, sure = reference(case), confidence(arm, seed, case, named[arm])
+        truth, sure = reference(case), confidence(seed, case, named[arm])
         mask = masks[arm, seed, case] = sure >= 0.5
         both, (rows, areas) = (mask & truth).sum(), confidence_curve(sure.ravel(), truth.ravel())
         found = {"dice": 2 * both / (mask.sum() + truth.sum()), "hd95": 3 + (mask ^ truth).sum() / 50}

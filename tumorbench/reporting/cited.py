@@ -21,7 +21,12 @@ class Cited(Generic[Kind]):
 
     @property
     def title(self) -> str:
-        return f"{self.item.title}, {self.results.title(self.cohort)}"
+        return f"{self.item.title}, {self.where(self.item.arms)}"
+
+    def where(self, names: Iterable[str]) -> str:
+        """The cohort's title. Arms that are scored on what they learned from are not cross-validated."""
+        optimistic = {bool(self.results.run["arms"][arm].get("optimistic")) for arm in self.arms(names).values()}
+        return "training cases" if self.cohort == "cv" and optimistic == {True} else self.results.title(self.cohort)
 
     def label(self, metric: str) -> str:
         return self.item.labels.get(metric) or metric_named(metric).label

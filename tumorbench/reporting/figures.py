@@ -142,7 +142,7 @@ def _under(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarra
 def _show(axes: Axes, image: np.ndarray, aspect: float, title: str) -> None:
     top = np.percentile(image, 99.8)
     axes.imshow(image, cmap="gray", vmax=top if top > image.min() else None, aspect=aspect, interpolation="nearest")
-    axes.set_title(title, fontsize=8)
+    axes.set_title(title, fontsize=8, y=1)  # a fixed place spares measuring the hidden axes
 
 
 def region_colours(results: Results) -> list[str]:
@@ -176,7 +176,12 @@ def case_rows(results: Results, views: Mapping[str, View], dice: pd.DataFrame, b
     """A row for each view: the reference, then each arm of `dice`. The arm `boxes` is outlined in every panel."""
     colours = region_colours(results)
     columns = 1 + len(dice.columns) + any("doubt" in view for view in views.values())
-    figure = Figure((2.1 * columns + 0.8, 2.4 * len(views)), layout="constrained")
+    keys = [Line2D([], [], color=own, label=region) for own, region in zip(colours, results.regions, strict=True)]
+    keys += [Line2D([], [], color=BOX_COLOUR, linestyle="dashed", label=_short(results, boxes))] if boxes else []
+    # Margins by hand, in inches: the layout engine would take a second over so many panels.
+    width, height = 2.1 * columns + 0.1, 2.4 * len(views) + 0.3
+    figure = Figure((width, height))
+    figure.subplots_adjust(0.05 / width, 0.3 / height, 1 - 0.05 / width, 1 - 0.4 / height, wspace=0.03, hspace=0.2)
     for row, (title, view) in zip(figure.subplots(len(views), columns, squeeze=False), views.items(), strict=True):
         panels = {f"{title}\nReference": view["reference"]}
         for arm, value in dice.loc[str(view["case"])].items():
@@ -198,9 +203,7 @@ def case_rows(results: Results, views: Mapping[str, View], dice: pd.DataFrame, b
             row[-1].imshow(red, aspect=float(view["aspect"]), interpolation="nearest")
     for axes in figure.axes:
         axes.axis("off")
-    keys = [Line2D([], [], color=own, label=region) for own, region in zip(colours, results.regions, strict=True)]
-    keys += [Line2D([], [], color=BOX_COLOUR, linestyle="dashed", label=_short(results, boxes))] if boxes else []
-    figure.legend(handles=keys, loc="outside right upper")
+    figure.legend(handles=keys, loc="lower center", ncols=len(keys), borderaxespad=0.1)
     return figure
 
 

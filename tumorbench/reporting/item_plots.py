@@ -17,7 +17,7 @@ from tumorbench.reporting.table import ABSENT, Table
 
 MAX_NAMED = 60  # cases along an axis
 SHAPES = "os^Dv<>P"
-SIZES = {"under 0.1": 0, "0.1 to 1": 100, "1 to 10": 1_000, "10 and more": 10_000}  # mL, from so many cubic mm
+SIZES = {"under 0.1": 0, "0.1 to 1": 100, "1 to 10": 1_000, "from 10": 10_000}  # mL, from so many cubic mm
 UNIT = (-0.02, 1.02)
 
 

@@ -72,7 +72,7 @@ def spread(cited: Cited[spec.Spread]) -> Iterator[Table]:
     ]
     head, title = [["n", *(count or ABSENT for count in counts)]], cited.title
     if any(place.cohort != cited.cohort for place, _ in places):
-        head, title = [["Cohort", *(cited.results.title(place.cohort) for place, _ in places)], *head], item.title
+        head, title = [["Cohort", *(place.where([arm]) for place, arm in places)], *head], item.title
     behind = {label: list(cited.arms([each.arm]).values()) for label, each in item.columns.items()}
     yield Table(item.name, title, ["Over the cases", *item.columns], [*head, *rows], behind=behind)
 

@@ -59,6 +59,7 @@ def pictures(cited: Cited[spec.Pictures], slices: Slices) -> Iterator[Plot]:
         views = _close_up(views)
     boxes = arms.get(item.boxes or "")
     caption = f"{cited.title}. {what}, on {first['channel']}, with each arm's Dice in the whole case. {LEFT_IS_RIGHT}"
+    caption += " The masks are the first seed's, and the scores means over all." * (cited.results.seeds > 1)
     figure = case_rows(cited.results, views, 100 * dice.rename(columns=arms), boxes)
     yield Plot(item.name, caption, figure, [arms[name] for name in dice])
 
