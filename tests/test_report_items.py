@@ -203,10 +203,10 @@ def test_a_study_may_classify_and_score_nothing(tmp_path):
 def test_the_methods_paragraph_follows_the_split(tmp_path):
     names, cohorts = ["cv-0", "cv-1", "cv-2"], {"cv": 3, "LGG": 2, "pretraining": 5}
     one = {"test": [], "folds": [{"training": names[:2], "validation": names[2:]}]}
-    arms = {"net": {"cohorts": ["cv", "LGG"], "from_reference": True}}
-    make_results(tmp_path, {"cohorts": {"LGG": {"grade": "LGG"}}}, arms, cohorts, splits=one)
+    arms = {"net": {"cohorts": ["cv", "LGG"], "from_reference": True, "train_on": "pretraining"}}
+    make_results(tmp_path, {"cohorts": {"LGG": {"grade": "LGG"}, "pretraining": 0.4}}, arms, cohorts, splits=one)
     text = methods_paragraph(results := read_results(tmp_path))
-    facts = ["5 labelled cases", "set aside the cohort LGG (2 cases)", "2 training and 1 validation cases"]
+    facts = ["5 labelled cases", "set aside 2 cases by their grade", "2 training and 1 validation cases"]
     facts += ["5 cases served for pre-training only", "Arm net was made up.", "reference labels: net."]
     assert [fact for fact in facts if fact not in text] == []
     assert (results.cohorts, results.title("cv")) == (["LGG", "cv"], "validation set")

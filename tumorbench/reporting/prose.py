@@ -8,7 +8,6 @@ from tumorbench.reporting.score_tables import headline, headline_tests, interval
 from tumorbench.reporting.stored import Results
 
 MAX_FINDINGS = 24
-PRETRAINING = "pretraining"
 
 _NETWORKS = {"unet3d": "3D U-Net", "unet2d": "2D U-Net", "nnunet": "stock nnU-Net"}
 _LAYERS = "a {kind} with {features} features and {normalisation} normalisation"
@@ -17,6 +16,7 @@ _TRAINING = (
     "(loss: {loss}; steps: {steps}; optimizer: {optimizer}; learning rate: {learning rate}; "
     "augmentation: {augmentation}), and predicted by {prediction} (flips: {flips})."
 )
+_ORIGINS = ("start_from", "train_on", "cases_from", "split")  # what no summary of a recipe tells
 _LEAKS = {
     "from_reference": "These arms were helped by boxes or clicks made from the reference labels",
     "optimistic": "These arms were scored on cases that they learned from or were chosen on, which is optimistic",
@@ -49,7 +49,7 @@ def methods_paragraph(results: Results) -> str:
 
 def _data(results: Results) -> list[str]:
     run, cases = results.run, results.cases
-    own = cases[cases["cohort"].isin(["cv", "test", *results.by_rule])]
+    own = cases[cases["cohort"].isin(["cv", "test", *results.set_aside])]
     parts = [
         f"We used {own['case'].nunique()} labelled cases of {own['patient'].nunique()} patients "
         f"from {run['data']['title']}."
@@ -59,20 +59,18 @@ def _data(results: Results) -> list[str]:
     if run["joined"]:
         parts.append(f"By their scans or their other names, {len(run['joined'])} cases proved to repeat a patient.")
     sizes = cases[~cases["cohort"].isin(["cv", "test"])].groupby("cohort", sort=False).size()
-    if ruled := [f"{name} ({sizes[name]} cases)" for name in results.by_rule if name in sizes]:
-        parts.append(f"Rules on their metadata set aside the cohort{'s' * (len(ruled) > 1)} {', '.join(ruled)}.")
+    aside = {name: rule for name, rule in results.set_aside.items() if name in sizes}
+    for name, rule in aside.items():
+        how = "by their " + " and ".join(rule) if isinstance(rule, dict) else "at random"
+        parts.append(f"We set aside {sizes[name]} cases {how}, as the {results.title(name)}.")
     source = f", as given by {run['split_file']}." if run["split_file"] else " at random."
-    parts.append(f"{'The other patients' if ruled else 'Patients'} were split into {_split(results)}{source}")
-    if own_split := [
-        name for name, arm in run["config"]["arms"].items() if "split" in arm and name in results.first_point
-    ]:
-        parts.append(f"These arms had a split of their own: {', '.join(own_split)}.")
+    parts.append(f"{'The other patients' if aside else 'Patients'} were split into {_split(results)}{source}")
     return parts + [
         f"A further {count} cases served for pre-training only, and were not scored."
-        if name == PRETRAINING
+        if name in results.trained_on
         else f"The {results.title(name)} has {count} cases."
         for name, count in sizes.items()
-        if name not in results.by_rule
+        if name not in aside
     ]
 
 
@@ -93,6 +91,8 @@ def _arms(results: Results) -> list[str]:
     networks: dict[str, tuple[str, dict[str, str]]] = {}  # the first arm of each kind; later ones say how they differ
     for of, name in reversed(arms.items()):
         summary, takes = run["summaries"][name], " and ".join(run["arms"][name]["takes"])
+        asked = run["config"]["arms"].get(of, {})
+        summary = summary | {key: str(asked[key]) for key in _ORIGINS if asked.get(key)}
         first, like = networks.setdefault(summary["method"], (of, summary))
         if summary["method"] not in _NETWORKS:
             stored = _OTHERS.get(summary["method"], "used {method}.")

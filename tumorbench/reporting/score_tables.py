@@ -77,6 +77,7 @@ def means(results: Results, cohort: str) -> Table:
     )
     rows = [[arm, str(counts[arm]), *map(number, values)] for arm, values in table.iterrows()]
     source = "the one fold that did not train on it" if cohort == "cv" else "the ensemble of all folds"
+    source += ", unless it is marked as optimistic" * any(results.run["arms"][a].get("optimistic") for a in table.index)
     notes = [f"A trained arm predicts each case with {source}."] * (not results.one_fold)
     notes += ["The arms differ in their cases, so compare them by the paired differences."] * (counts.nunique() > 1)
     title = f"Mean {headline(results, cohort).label} (%) by region, {results.title(cohort)}"

@@ -96,15 +96,22 @@ class Results:
         return Paper(**values) if (values := self.run["config"]["paper"]) else None
 
     @property
-    def by_rule(self) -> list[str]:
-        """The cohorts that the study chose from its own dataset, by their metadata."""
-        return [name for name in self.run["config"].get("cohorts") or () if name not in ("cv", "test")]
+    def set_aside(self) -> dict[str, Any]:
+        """The cohorts that the study took from its own dataset to score on, each with its rule or its share."""
+        others = {*self.trained_on, *self.run.get("outside", ())}
+        return {name: rule for name, rule in self.run["config"].get("cohorts", {}).items() if name not in others}
+
+    @property
+    def trained_on(self) -> set[str]:
+        """The cohorts that some arm learns from in place of the folds."""
+        config = self.run["config"]
+        return {name for arm in (config.get("base", {}), *config["arms"].values()) if (name := arm.get("train_on"))}
 
     @cached_property
     def cohorts(self) -> list[str]:
         """Those with scores, the test sets first."""
         found = list(self.scores["cohort"].unique())
-        return list(dict.fromkeys(name for name in ("test", *self.by_rule, "cv", *found) if name in found))
+        return list(dict.fromkeys(name for name in ("test", *self.set_aside, "cv", *found) if name in found))
 
     @cached_property
     def one_fold(self) -> bool:
