@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from tumorbench.engine.progress import say
 from tumorbench.imaging.dicom import Series, leniently
 from tumorbench.imaging.formats import stem
-from tumorbench.imaging.rtstruct import find_rtstructs, refers_to
+from tumorbench.imaging.rtstruct import drawn_on, find_rtstructs
 from tumorbench.intake.sequences import BRAIN, LABELS, chosen_as, mask_named, says_before_contrast, sequence_named
 from tumorbench.intake.visit import Intake, Visit
 
@@ -26,10 +27,15 @@ def dicom_visits(root: Path, series: Sequence[Series], images: Sequence[Path], i
                 studies[person, study].append(each)
         visits = {_visit(*key, members, intake): members for key, members in studies.items()}
     for path in find_rtstructs(root):
+        candidates = drawn_on(path, series)
         for visit, members in visits.items():
-            drawn_on = [each for each in members if refers_to(path, each)]
-            used = [each for each in drawn_on if each in visit.scans.values()]
-            visit.structures += [(path, each) for each in (used or drawn_on)[:1]]
+            own = [each for each in candidates if each in members]
+            used = [each for each in own if each in visit.scans.values()] or own
+            # Where it names no series, any in its frame serves whose slices it lies on; reading checks that.
+            used.sort(key=lambda each: each is not visit.scans.get("t1ce"))
+            visit.structures += [(path, each) for each in used[:1]]
+        if not any(path == known for visit in visits for known, _ in visit.structures):
+            say("An RTSTRUCT was drawn on none of the MR series, perhaps on a CT, and is left out.")
     for path in images:
         _attach(path, visits)
     return list(visits)

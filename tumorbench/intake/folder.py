@@ -96,7 +96,7 @@ def write_index(out: Path, visits: dict[str, Visit]) -> None:
         files = {name: _file(case, name) if _file(case, name) in record.files else None for name in names}
         metadata = {**record.metadata, **added.get(case, {}), **(visits[case].metadata if case in visits else {})}
         rows.append({"case": case, "patient": patient_of(case), **files} | metadata | files)
-    write_table(out / TABLE, pd.DataFrame(rows).dropna(axis=1, how="all").fillna(""))
+    write_table(out / TABLE, pd.DataFrame(rows, dtype=object).dropna(axis=1, how="all").fillna(""))
 
     path = out / DESCRIPTION
     description = {"extends": "table", "name": "prepared", "unlabelled": "."} | (

@@ -55,7 +55,7 @@ class Key:
         usual = os.umask(0o077)
         try:
             write_table(
-                self.path, pd.DataFrame(self.rows, columns=COLUMNS).fillna("").sort_values(["case", "sequence"])
+                self.path, pd.DataFrame(self.rows, columns=COLUMNS, dtype=object).fillna("").sort_values(["case", "sequence"])
             )
         finally:
             os.umask(usual)

@@ -11,7 +11,7 @@ from tumorbench.intake.spaces import part_of
 
 # The blur's sigma and the first and last step, in mm, and the number of points.
 LEVELS = ((4.0, 4.0, 0.1, 8_000), (2.0, 1.0, 0.03, 25_000), (0.8, 0.3, 0.01, 80_000))
-ARM_MM = 60  # a turn moves the brain's voxels by about this much per radian
+ARM = 0.12  # of the field of view. A turn slides the round skull along itself, so its gradient needs this weight.
 
 
 def as_itk(volume: Volume) -> SimpleITK.Image:
@@ -36,7 +36,7 @@ def register(fixed: Volume, moving: Volume) -> np.ndarray:
         costs = [_refine(transform, *images, *schedule) for transform in found]
         if not np.isfinite(min(costs)):
             raise InputError("the two scans could not be registered. Check that both show the same head.")
-        found = [found[int(np.argmin(costs))]]
+        found = [found[-1] if costs[-1] < 1.03 * costs[0] else found[0]]  # the headers, unless they are plainly worse
     return from_matvec(np.reshape(found[0].GetMatrix(), (3, 3)), np.array(found[0].TransformPoint((0, 0, 0))))
 
 
@@ -73,8 +73,9 @@ def _refine(
     method.SetMetricUseFixedImageGradientFilter(False)
     method.SetMetricUseMovingImageGradientFilter(False)
     method.SetInterpolator(SimpleITK.sitkLinear)
-    method.SetOptimizerAsRegularStepGradientDescent(first, last, 150, 0.6, 1e-12)
-    method.SetOptimizerScales([ARM_MM**2] * 3 + [1] * 3)
+    method.SetOptimizerAsRegularStepGradientDescent(first, last, 150, 0.75, 1e-12)
+    arm = ARM * np.multiply(fixed.GetSize(), fixed.GetSpacing()).mean()
+    method.SetOptimizerScales([arm**2] * 3 + [1] * 3)
     method.SetInitialTransform(transform, inPlace=True)
     SimpleITK.ProcessObject.SetGlobalWarningDisplay(False)  # a start without overlap is expected to fail
     try:

@@ -17,11 +17,11 @@ _T1 = _words(r"[es]?t1(?!\d)(?:w|wi|n|c|ce|gd|post|pre|se|tse|fse)?|mp ?rage|f?s
 _T2 = _words(r"[es]?t2(?!\d)(?:w|wi|se|tse|fse)?")
 _FLAIR = _words(r"(?:t2w?)?flair|t2f|da(?:rk)? ?fl(?:uid)?")
 _AFTER = _words(
-    r"t1 ?(?:c|ce|gd|post)|post(?! ?op)(?:contrast|gad?)?|ce|gd|gad|gado[a-z]*|contrast|km|c ?\+|(?<=\+) ?c"
+    r"t1 ?(?:c|ce|gd)|(?:t1)?post(?! ?op)(?:contrast|gad?)?|ce|gd|gad|gado[a-z]*|contrast|km|c ?\+|(?<=\+) ?c"
 )
 _BEFORE = _words(r"t1n|t1pre|pre(?! ?op)(?:contrast|gad?)?|nativ?e?|(?:non?|wo|w o|without|ohne) ?(?:c|contrast|gd|km)")
 _OTHER = _words(
-    r"loc|locali[sz]er|scout|survey|sub|subtraction|mip|map|adc|dwi|dti|swi|swan|perf[a-z]*|dsc|dce|bold|tof|mra|"
+    r"loc|locali[sz]er|scout|survey|(?<=.)sub(?! \d)|subtraction|mip|map|adc|dwi|dti|swi|swan|perf[a-z]*|dsc|dce|bold|tof|mra|"
     r"t2 ?(?:\*|star|s|gre|ffe|fl2d)|hemo|stir|ciss|fiesta|spine|phase|pve|pveseg"
 )
 _TIRM = _words("tirm")  # FLAIR or STIR

@@ -17,8 +17,9 @@ from tumorbench.intake.surface import Surface, filled
 
 CRANIUM_MM = 130  # from the top of the scalp; below that the neck would pull the centre down
 SCALP_MM, DEEP_MM = 6, 26  # under the skin, nothing above the first is brain; in the vault, all below the second is
-EDGE = 0.59  # of the brain's median brightness: the surface stops where something darker lies just inside it
+EDGE = 0.59  # of the brain's brightness: the surface stops where something darker lies just inside it
 LOOK_MM = 7
+RANK, LOW = 1, 0.5
 STRIPPED_ML = 2400  # a bare brain is smaller
 SKULL_SHARE = {False: 0.08, True: 0.15}  # and less of its outer layer is dark; True where all around it is blank
 
@@ -69,17 +70,18 @@ def find_brain(scan: Volume) -> np.ndarray:
     vault = np.s_[int(centre[0]) :]
     image[vault][depth[vault] > DEEP_MM] = 1
     image = np.pad(np.where(depth < SCALP_MM, 0, image), 1)
-    inwards = np.arange(LOOK_MM)[:, None, None]
+    surface = Surface(centre, radii)
 
-    def force(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        places = (points + 1.5 - inwards * normals).astype(np.intp)  # rounded, in the padded image
-        profile = image.take(np.ravel_multi_index(tuple(places.transpose(2, 0, 1)), image.shape, "clip"))
-        return 0.3 * np.clip((profile.min(axis=0) - EDGE) / 0.25, -1, 1)
+    def under(depths: range) -> np.ndarray:
+        places = surface.points + 1.5 - np.array(depths)[:, None, None] * surface.normals  # rounded, and padded
+        return image.take(np.ravel_multi_index(tuple(places.astype(np.intp).transpose(2, 0, 1)), image.shape, "clip"))
 
     # A stiff surface cannot slip through a gap in the bone. It then gets too few supple steps to get far through one.
-    surface = Surface(centre, radii)
-    surface.evolve(force, 400, 0.4)
-    surface.evolve(force, 60, 0)
+    for step in range(460):
+        if step % 20 == 0:  # N4 leaves some of a strong field, so the brain's brightness is taken nearby
+            nearby = surface.smoothed(np.sort(under(range(2, 16, 2)), axis=0)[RANK], 25).clip(LOW, 1.1)
+        darkest = under(range(LOOK_MM)).min(axis=0) / nearby
+        surface.move(0.3 * np.clip((darkest - EDGE) / 0.25, -1, 1), 0.4 if step < 400 else 0)
     return surface.inside(scan.grid.shape) & head
 
 

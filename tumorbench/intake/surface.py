@@ -1,7 +1,5 @@
 """A closed triangle mesh that a force inflates while it stays smooth, after Smith's BET (2002)."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import ndimage, sparse
 from scipy.spatial import ConvexHull
@@ -23,23 +21,25 @@ class Surface:
         links = sparse.csr_array((ones, (corners, np.roll(self.faces, 1, axis=1).ravel())))
         self._mean_of_neighbours = sparse.diags_array(1 / links.sum(axis=1)) @ links
         self._sum_of_faces = sparse.csr_array((ones, (corners, np.arange(len(corners)) // 3)))
+        self.normals = sphere
+        self.move(np.zeros(count), 0)
 
-    def evolve(self, force: Callable[[np.ndarray, np.ndarray], np.ndarray], steps: int, least: float) -> None:
-        """`force` takes the points and their outward normals, and gives the mm that each should move outwards.
+    def move(self, outwards: np.ndarray, stiffness: float) -> None:
+        """Each point by so many mm. Of every bend, however gentle, at least the share `stiffness` is flattened."""
+        a, b, c = self.points[self.faces.T]
+        normals = self._sum_of_faces @ np.cross(b - a, c - a)
+        self.normals = normals / (np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12)
+        pull = self._mean_of_neighbours @ self.points - self.points
+        across = (pull * self.normals).sum(axis=1)
+        curvature = 2 * np.abs(across) / (((b - a) ** 2).sum(axis=1).mean() + 1e-12)
+        share = np.maximum((1 + np.tanh(6 * (curvature - np.mean(CURVATURE)) / np.ptp(CURVATURE))) / 2, stiffness)
+        share[across > 0] = 1  # a dent is flattened at once, so that a dark tumour cannot hold the surface back
+        self.points += 0.5 * pull + ((share - 0.5) * across + outwards)[:, None] * self.normals
 
-        `least` is the share of each bend that a step flattens, however gentle the bend.
-        """
-        for _ in range(steps):
-            a, b, c = self.points[self.faces.T]
-            normals = self._sum_of_faces @ np.cross(b - a, c - a)
-            normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
-            pull = self._mean_of_neighbours @ self.points - self.points
-            across = (pull * normals).sum(axis=1)
-            curvature = 2 * np.abs(across) / (((b - a) ** 2).sum(axis=1).mean() + 1e-12)
-            stiffness = (1 + np.tanh(6 * (curvature - np.mean(CURVATURE)) / np.ptp(CURVATURE))) / 2
-            stiffness[across > 0] = 1  # a dent is flattened at once, so that a dark tumour cannot hold it back
-            outwards = (np.maximum(stiffness, least) - 0.5) * across + force(self.points, normals)
-            self.points += 0.5 * pull + outwards[:, None] * normals
+    def smoothed(self, values: np.ndarray, times: int) -> np.ndarray:
+        for _ in range(times):
+            values = self._mean_of_neighbours @ values
+        return values
 
     def inside(self, shape: tuple[int, ...]) -> np.ndarray:
         """The 1 mm voxels that it encloses, on a grid that starts at the origin."""
