@@ -1,5 +1,6 @@
 """`prepare` from end to end, on small phantoms, and the parts that decide what a file is."""
 
+import json
 import shutil
 
 import nibabel
@@ -19,7 +20,7 @@ from tumorbench.imaging.formats import find_images, read_volume
 from tumorbench.imaging.rtstruct import write_rtstruct
 from tumorbench.imaging.volume import Volume
 from tumorbench.intake.file_visits import file_visits
-from tumorbench.intake.key import Key
+from tumorbench.intake.key import original_series
 from tumorbench.intake.record import Record
 from tumorbench.intake.sequences import sequence_named
 from tumorbench.intake.spaces import grid_of, warp, warp_labels
@@ -100,7 +101,9 @@ def test_dicom_visits_keep_their_patient_and_lose_his_name(tmp_path, head, cli):
     assert [secret for secret in SECRETS if secret in "".join(texts)] == []
     key = tmp_path / "out-key.csv"
     assert "ID4711" in key.read_text() and key.stat().st_mode & 0o077 == 0
-    assert Key(key).series(first["id"], "t1ce").files == series[0].files
+    record, source = original_series(out / first["id"])
+    back = record.onto_original(read(out / first["id"], "seg"))
+    assert source.files == series[0].files and not back.grid.difference(source.grid)
 
     # An earlier visit that arrives later renames nothing, and neither does a move; the user's column stays.
     table = (out / "cases.csv").read_text().splitlines()
@@ -144,6 +147,22 @@ def test_own_mask_atlas_and_edits(tmp_path, head):
     expected = apply_affine(move, centre(original := read_volume(raw / "seg.nii.gz"))) + np.array([90, -60, 40])
     assert again.name == case.name and np.linalg.norm(centre(read(again, "seg")) - expected) < 0.7
     assert dice(Record.find(again).onto_original(read(again, "seg")).array > 0, original.array > 0) > 0.97
+
+
+def test_a_study_runs_on_the_result_and_its_masks_go_back(tmp_path, head):
+    for number in range(3):
+        images = {name: np.roll(head[name], 2 * number, 1) for name in ("flair", "seg")[: 2 - number // 2]}
+        save(tmp_path / "raw" / f"patient {number}", **images)
+    cases = tumorbench.prepare(tmp_path / "raw", out := tmp_path / "out", bias=False)
+    assert tumorbench.check(out)["problems"] == []
+    arm = {"method": "threshold", "rules": {"WT": {"channel": "flair", "above": 1.0}}}
+    (tmp_path / "study.yaml").write_text(json.dumps({"split": {"folds": 1}, "arms": {"bright": arm}}))
+    tumorbench.run(tmp_path / "study.yaml", out, out=tmp_path / "results")
+    for number, scans in enumerate((out, cases[0])):
+        tumorbench.predict(tmp_path / "results/models/bright", scans, tmp_path / f"masks{number}")
+        mask = nibabel.load(tmp_path / f"masks{number}/original/{cases[0].name}.nii.gz")
+        assert np.allclose(mask.affine, image_of(head["seg"]).affine)
+        assert dice(mask.get_fdata().T > 0, head["seg"] > 0) > 0.7
 
 
 def test_bet_is_called_through_fslpy(tmp_path, head, monkeypatch):

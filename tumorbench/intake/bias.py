@@ -7,11 +7,14 @@ from tumorbench.imaging.resampling import resample, resampled_shape
 from tumorbench.imaging.volume import Volume
 
 SPACING_MM = 4.0
-ITERATIONS = (40, 40)  # each level halves the spline's mesh; a finer one takes oedema for bias
+ITERATIONS = 40
 
 
-def without_bias(image: Volume, mask: np.ndarray) -> np.ndarray:
-    """Divided by the field that N4 fits inside the mask, scaled so that the mean there stays."""
+def without_bias(image: Volume, mask: np.ndarray, levels: int = 2) -> np.ndarray:
+    """Divided by the field that N4 fits inside the mask, scaled so that the mean there stays.
+
+    Each level halves the spline's mesh. A fine one could take oedema for bias.
+    """
     shape = resampled_shape(image.grid.shape, image.grid.spacing, (SPACING_MM,) * 3)
     small = resample(image.array, shape, ["area"] * 3)
     inside = (resample(mask & (image.array > 0), shape, ["area"] * 3) > 0.99) & (small > 0)
@@ -20,7 +23,7 @@ def without_bias(image: Volume, mask: np.ndarray) -> np.ndarray:
         return image.array
     n4, coarse = SimpleITK.N4BiasFieldCorrectionImageFilter(), SimpleITK.GetImageFromArray(small)
     n4.SetNumberOfWorkUnits(1)
-    n4.SetMaximumNumberOfIterations(ITERATIONS)
+    n4.SetMaximumNumberOfIterations([ITERATIONS] * levels)
     n4.Execute(coarse, SimpleITK.GetImageFromArray(inside.astype(np.uint8)))
     field = SimpleITK.GetArrayFromImage(n4.GetLogBiasFieldAsImage(coarse))
     field = np.clip(field, field[inside].min() - 0.1, field[inside].max() + 0.1)  # it is a guess outside the mask

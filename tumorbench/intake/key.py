@@ -11,6 +11,7 @@ from tumorbench.engine.step import digest
 from tumorbench.engine.store import _hash_file as hash_file
 from tumorbench.errors import InputError
 from tumorbench.imaging.dicom import Series, find_series
+from tumorbench.intake.record import Record
 from tumorbench.intake.visit import Raw, Visit, files_of
 
 COLUMNS = ("case", "patient_id", "patient_name", "date", "visit", "sequence", "series", "source", "person", "marks")
@@ -55,7 +56,8 @@ class Key:
         usual = os.umask(0o077)
         try:
             write_table(
-                self.path, pd.DataFrame(self.rows, columns=COLUMNS, dtype=object).fillna("").sort_values(["case", "sequence"])
+                self.path,
+                pd.DataFrame(self.rows, columns=COLUMNS, dtype=object).fillna("").sort_values(["case", "sequence"]),
             )
         finally:
             os.umask(usual)
@@ -81,6 +83,13 @@ class Key:
             if each.header.SeriesInstanceUID == rows[0]["series"]:
                 return each
         raise InputError(f"{self.path}: the {sequence} of case {case} has moved. Run `prepare` on its new place.")
+
+
+def original_series(case_folder: Path, key: Path | None = None) -> tuple[Record, Series]:
+    """For an RTSTRUCT of a prepared case: `record.onto_original(mask)` lies on the grid of this series."""
+    if (record := Record.find(case_folder)) is None:
+        raise InputError(f"{case_folder}: not a prepared case, so its DICOM series is unknown. Run `prepare` first.")
+    return record, Key(key or default_key(case_folder.resolve().parent)).series(record.case, record.reference)
 
 
 def _whereabouts(raw: Raw) -> dict[str, str]:

@@ -21,8 +21,8 @@ _AFTER = _words(
 )
 _BEFORE = _words(r"t1n|t1pre|pre(?! ?op)(?:contrast|gad?)?|nativ?e?|(?:non?|wo|w o|without|ohne) ?(?:c|contrast|gd|km)")
 _OTHER = _words(
-    r"loc|locali[sz]er|scout|survey|(?<=.)sub(?! \d)|subtraction|mip|map|adc|dwi|dti|swi|swan|perf[a-z]*|dsc|dce|bold|tof|mra|"
-    r"t2 ?(?:\*|star|s|gre|ffe|fl2d)|hemo|stir|ciss|fiesta|spine|phase|pve|pveseg"
+    r"loc|locali[sz]er|scout|survey|(?<=.)sub(?! \d)|subtraction|mip|map|adc|dwi|dti|swi|swan|perf[a-z]*|"
+    r"dsc|dce|bold|tof|mra|t2 ?(?:\*|star|s|gre|ffe|fl2d)|hemo|stir|ciss|fiesta|spine|phase|pve|pveseg"
 )
 _TIRM = _words("tirm")  # FLAIR or STIR
 _BRAIN = _words(r"(?:brain|bet) ?mask")

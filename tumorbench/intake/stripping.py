@@ -17,9 +17,8 @@ from tumorbench.intake.surface import Surface, filled
 
 CRANIUM_MM = 130  # from the top of the scalp; below that the neck would pull the centre down
 SCALP_MM, DEEP_MM = 6, 26  # under the skin, nothing above the first is brain; in the vault, all below the second is
-EDGE = 0.59  # of the brain's brightness: the surface stops where something darker lies just inside it
+EDGE = 0.62  # of the brain's brightness: the surface stops where something darker lies just inside it
 LOOK_MM = 7
-RANK, LOW = 1, 0.5
 STRIPPED_ML = 2400  # a bare brain is smaller
 SKULL_SHARE = {False: 0.08, True: 0.15}  # and less of its outer layer is dark; True where all around it is blank
 
@@ -58,31 +57,39 @@ def already_stripped(scan: Volume) -> np.ndarray | None:
 
 
 def find_brain(scan: Volume) -> np.ndarray:
+    """In two passes: the first, which is generous, says where to fit the bias field and to measure the brain."""
     head = find_head(scan.array)
-    image = ndimage.gaussian_filter(without_bias(scan, head & (scan.array > 0.5 * np.median(scan.array[head]))), 0.6)
     depth = _depth(head)
     voxels = 2 * np.argwhere(depth > 4) if depth.max() > 4 else np.argwhere(head)
     voxels = voxels[voxels[:, 0] > voxels[:, 0].max() - CRANIUM_MM]
     centre, radii = voxels.mean(axis=0), 0.6 * 5**0.5 * voxels.std(axis=0) + 1  # 0.6 of the ellipsoid that they fill
+    depth, vault = resample(depth, head.shape, ["linear"] * 3), np.s_[int(centre[0]) :]
+
+    def inflate(image: np.ndarray, edge: float, steps: int, local: bool) -> np.ndarray:
+        image[vault][depth[vault] > DEEP_MM] = 1
+        image, surface = np.pad(np.where(depth < SCALP_MM, 0, image), 1), Surface(centre, radii)
+        for step in range(steps):
+            if step % 20 == 0:
+                nearby = surface.smoothed(np.median(_under(surface, image, range(3, 16, 2)), axis=0), 25)
+            darkest = _under(surface, image, range(LOOK_MM)).min(axis=0) / (nearby.clip(0.5, 1.1) if local else 1)
+            # A stiff surface cannot slip through a gap in the bone. Its last, supple steps are too few to get far.
+            surface.move(0.3 * np.clip((darkest - edge) / 0.25, -1, 1), 0.4 if step < steps - 60 else 0)
+        return surface.inside(head.shape) & head
+
+    smooth = ndimage.gaussian_filter(scan.array, 0.6)
+    smooth -= np.percentile(smooth[::2, ::2, ::2], 2)
     core = voxels[(((voxels - centre) / radii) ** 2).sum(axis=1) < 1]
-    floor, tissue = np.percentile(image[::2, ::2, ::2], 2), np.median(image[tuple((core if len(core) else voxels).T)])
-    image, depth = (image - floor) / max(tissue - floor, 1e-9), resample(depth, image.shape, ["linear"] * 3)
-    vault = np.s_[int(centre[0]) :]
-    image[vault][depth[vault] > DEEP_MM] = 1
-    image = np.pad(np.where(depth < SCALP_MM, 0, image), 1)
-    surface = Surface(centre, radii)
+    rough = inflate(smooth / max(np.median(smooth[tuple((core if len(core) else voxels).T)]), 1e-9), 0.56, 260, True)
+    if not rough.any():
+        raise InputError("no brain was found in it. Give your own with --mask, or --strip none.")
+    even = without_bias(Volume(smooth, scan.grid), rough & (smooth > 0.4 * np.median(smooth[rough])), 3)
+    return inflate(even / max(np.median(even[rough]), 1e-9), EDGE, 400, False)
 
-    def under(depths: range) -> np.ndarray:
-        places = surface.points + 1.5 - np.array(depths)[:, None, None] * surface.normals  # rounded, and padded
-        return image.take(np.ravel_multi_index(tuple(places.astype(np.intp).transpose(2, 0, 1)), image.shape, "clip"))
 
-    # A stiff surface cannot slip through a gap in the bone. It then gets too few supple steps to get far through one.
-    for step in range(460):
-        if step % 20 == 0:  # N4 leaves some of a strong field, so the brain's brightness is taken nearby
-            nearby = surface.smoothed(np.sort(under(range(2, 16, 2)), axis=0)[RANK], 25).clip(LOW, 1.1)
-        darkest = under(range(LOOK_MM)).min(axis=0) / nearby
-        surface.move(0.3 * np.clip((darkest - EDGE) / 0.25, -1, 1), 0.4 if step < 400 else 0)
-    return surface.inside(scan.grid.shape) & head
+def _under(surface: Surface, padded: np.ndarray, depths: range) -> np.ndarray:
+    """The image at these mm under each point."""
+    places = (surface.points + 1.5 - np.array(depths)[:, None, None] * surface.normals).astype(np.intp)
+    return padded.take(np.ravel_multi_index(tuple(places.transpose(2, 0, 1)), padded.shape, "clip"))
 
 
 def require_bet() -> None:
