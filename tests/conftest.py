@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from support import STUDY
+from support import ONE_REGION_STUDY, STUDY
 
 import tumorbench
 from tumorbench.cli.app import main
 from tumorbench.data.phantoms import Phantoms, write_phantoms
-from tumorbench.methods.unet import UNetRecipe
+from tumorbench.methods.network import SegmenterRecipe
 
 
 @pytest.fixture(scope="session")
@@ -34,27 +34,38 @@ def own_phantoms(phantoms, tmp_path):
     return Path(shutil.copytree(phantoms, tmp_path / "data"))
 
 
-@pytest.fixture(scope="session")
-def finished(phantoms, tmp_path_factory):
-    """A finished study with an arm of every method, and an unlabelled cohort."""
-    folder = tmp_path_factory.mktemp("study")
-    write_phantoms(Phantoms(cases=2, spacing=5, seed=1), folder / "new")
-    for reference in (folder / "new").rglob("*_seg.nii.gz"):
-        reference.unlink()
+def _finish(content, phantoms, folder):
+    """With a cohort `site`, whose scans lie without their labels in `new`."""
+    write_phantoms(Phantoms(cases=2, spacing=5, seed=1), folder / "site")
+    shutil.copytree(folder / "site", folder / "new", ignore=shutil.ignore_patterns("*_seg.nii.gz"))
     study = folder / "small.yaml"
-    study.write_text(yaml.safe_dump(STUDY, sort_keys=False))
-    options = {"data": phantoms, "cohorts": {"site": folder / "new"}}
+    study.write_text(yaml.safe_dump(content, sort_keys=False))
+    options = {"data": phantoms, "cohorts": {"site": folder / ("site" if "target" in content else "new")}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("nnUNet_n_proc_DA", "0")  # without workers, the stock trainer repeats itself
         out = tumorbench.run(study, out=folder / "out", **options)
     return SimpleNamespace(study=study, out=out, options=options, new=folder / "new")
 
 
+@pytest.fixture(scope="session")
+def finished(phantoms, tmp_path_factory):
+    """A finished study with an arm of every method that takes several regions, and an unlabelled cohort."""
+    return _finish(STUDY, phantoms, tmp_path_factory.mktemp("study"))
+
+
+@pytest.fixture(scope="session")
+def one_region(phantoms, tmp_path_factory):
+    """A finished study with an arm of every other method, and a labelled cohort."""
+    return _finish(ONE_REGION_STUDY, phantoms, tmp_path_factory.mktemp("one-region"))
+
+
 @pytest.fixture
 def trained(monkeypatch):
     """The labels of the fits that run in this process."""
-    labels, fit = [], UNetRecipe.fit
-    monkeypatch.setattr(UNetRecipe, "fit", lambda self, job, folder: labels.append(job.label) or fit(self, job, folder))
+    labels, fit = [], SegmenterRecipe.fit
+    monkeypatch.setattr(
+        SegmenterRecipe, "fit", lambda self, job, folder: labels.append(job.label) or fit(self, job, folder)
+    )
     return labels
 
 

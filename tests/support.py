@@ -47,6 +47,34 @@ STUDY = {
     "tissue_agreement": True,
 }
 
+_SMALL = {"width": 16, "stages": 3, "lean": True, "batch": 4, "optimizer": "muon", "learning_rate": 0.01}
+# The methods that segment one region. Each network is just large enough to find a phantom's tumour.
+ONE_REGION_STUDY = {
+    "target": "WT",
+    "split": {"test": 3, "folds": 1, "validation": 0.3},
+    "base": _SMALL | {"channels": ["flair"], "channel": "flair", "steps": 60, "output_bias": -2},
+    "arms": {
+        "found": {"method": "detector", "steps": 150, "batch": 8},
+        "true": {"method": "boxes", "reference": True},
+        "anywhere": {"method": "boxes", "fixed": [[0, 0, 0], [-160, -190, 160]]},
+        "smooth": {"method": "refine", "of": "found", "along_z": 10},
+        "classic": {"method": "slice-unet"},
+        "boxed": {"method": "bbunet", "boxes": "smooth"},
+        "cheating": {"method": "bbunet", "boxes": "true"},
+        "blended": {"method": "blend", "members": ["classic", "boxed"]},
+        "kept": {"method": "masked", "of": "blended", "by": "smooth"},
+        "medic": {"method": "deepmedic", "patch": 6, "batch": 3, "steps": 40, "output_bias": 0},
+        "v": {"method": "vnet", "kernel_size": 3, "patch": 16, "steps": 40},
+        "egg": {"method": "ellipsoid"},
+        "grown": {"method": "growcut"},
+        "fuzzy": {"method": "fuzzy"},
+        "linear": {"method": "discriminant"},
+        "margin": {"method": "svm"},
+        "graded": {"method": "grader", "tumour_from": "classic", "size": 32, "kernel_size": 3, "steps": 10},
+        "plainly": {"method": "logistic", "tumour_from": "classic"},
+    },
+}
+
 
 def settings(values):
     return [f"{key}={value}" for key, value in values.items()]

@@ -27,7 +27,8 @@ def test_the_yaml_example_is_valid(tmp_path, name, load):
 
 def test_every_setting_and_command_is_documented():
     names = {name for kind in (StudyFile, *METHODS.values()) for name in kind.model_fields} | set(METHODS)
-    assert [name for name in names if not re.search(rf"(`|\b){name}[`.:]", page("studies.md"))] == []
+    manual = "".join(map(page, ("studies.md", "methods.md", "prompts.md")))
+    assert [name for name in names if not re.search(rf"(`|\b){name}[`.:]", manual)] == []
     commands = [command.callback.__name__ for command in app.registered_commands]
     assert [name for name in commands if f"| `{name} " not in page("commands.md")] == []
     assert [name for name in Site.model_fields if f"`{name}`" not in page("clusters.md")] == []

@@ -2,20 +2,25 @@
 
 import json
 import shutil
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import BRATS, STUDY, dice, edit, load
+from support import BRATS, ONE_REGION_STUDY, STUDY, dice, edit, load
 
 import tumorbench
 from tumorbench.data.discovery import open_dataset
+from tumorbench.data.prompt_files import write_prompts
+from tumorbench.priors.simulation import simulate_prompts
 from tumorbench.errors import InputError
 from tumorbench.methods.model import Model
 from tumorbench.methods.registry import METHODS
 
-every_arm = pytest.mark.parametrize("arm", STUDY["arms"])
+PORTABLE = [*STUDY["arms"], *(arm for arm in ONE_REGION_STUDY["arms"] if arm not in ("true", "cheating"))]
 
 
 @pytest.fixture
@@ -23,55 +28,80 @@ def new_case(finished, tmp_path):
     return shutil.copytree(finished.new / "HGG" / "Phantom_1_000", tmp_path / "Phantom_1_000")
 
 
-def test_the_study_covers_every_method(finished):
-    assert {Model.open(folder).recipe.method for folder in (finished.out / "models").iterdir()} == {
-        name for name, method in METHODS.items() if name != "masks"
-    }
+@pytest.fixture(params=PORTABLE)
+def arm(request, tmp_path):
+    """A stored model, a new case, what its study predicted for that, and the prompts that the study simulated."""
+    study = request.getfixturevalue("finished" if request.param in STUDY["arms"] else "one_region")
+    model = Model.open(folder := study.out / "models" / request.param)
+    case, prompts, file = open_dataset(study.new.with_name("site")).cases[0], None, None
+    reference = case.read_reference(BRATS)
+    if model.prompted:
+        prompts = simulate_prompts(reference.array > 0, reference.grid.spacing, model.recipe.prompting, case.id, 0)
+        write_prompts(file := tmp_path / "prompts.csv", case.id, reference.grid, prompts)
+    segmenter = "classic" if model.recipe.question else request.param
+    return SimpleNamespace(
+        study=study,
+        folder=folder,
+        model=model,
+        case=case,
+        prompts=prompts,
+        scans=shutil.copytree(study.new / "HGG" / case.id, tmp_path / case.id),
+        predicted=study.out / "predictions" / segmenter / "site" / f"{case.id}.nii.gz",
+        predict=partial(tumorbench.predict, out=tmp_path / "out", prompts=file),
+    )
 
 
-@every_arm
-def test_confidence_is_bounded_and_finds_the_tumour(finished, phantoms, arm):
-    held_out = json.loads((finished.out / "run.json").read_text())["splits"]["test"][0]
-    (case,) = [case for case in open_dataset(phantoms).cases if case.id == held_out]
-    prediction = Model.open(finished.out / "models" / arm).predict(case)
-    confidence = prediction.whole_confidence()
-    assert confidence.shape == (3, *prediction.grid.shape)
+def test_the_studies_cover_every_method(finished, one_region):
+    folders = [folder for study in (finished, one_region) for folder in (study.out / "models").iterdir()]
+    assert sorted(folder.name for folder in folders) == sorted(PORTABLE)
+    assert {Model.open(folder).recipe.method for folder in folders} == METHODS.keys() - {"masks"}
+
+
+def test_confidence_is_bounded_and_finds_the_tumour(arm):
+    prediction = arm.model.predict(arm.case, prompts=arm.prompts)
+    confidence, found = prediction.whole_confidence(), prediction.labels().array > 0
+    tumour = arm.case.read_reference(BRATS).array > 0
+    assert confidence.shape == (len(prediction.scheme.outputs), *prediction.grid.shape)
     assert 0 <= confidence.min() < confidence.max() <= 1
-    assert dice(prediction.labels().array > 0, case.read_reference(BRATS).array > 0) > 0.5
+    assert found[tumour].all() if arm.folder.name == "anywhere" else dice(found, tumour) > 0.5
 
 
-@every_arm
-def test_a_copied_model_repeats_the_studys_prediction_from_the_scans_alone(finished, new_case, tmp_path, arm):
-    model = shutil.copytree(finished.out / "models" / arm, tmp_path / "model")
-    (written,) = tumorbench.predict(model, new_case, tmp_path / "out")
+def test_a_copied_model_repeats_the_studys_prediction_from_the_scans_alone(arm, tmp_path):
+    (written,) = arm.predict(shutil.copytree(arm.folder, tmp_path / "model"), arm.scans)
     assert written.name == "Phantom_1_000.nii.gz"
-    assert np.array_equal(load(written), load(finished.out / "predictions" / arm / "site" / written.name))
+    assert np.array_equal(load(written), load(arm.predicted))
     assert set(np.unique(load(written))) <= {0, 1, 2, 4}
-    assert np.array_equal(nibabel.load(written).affine, nibabel.load(next(new_case.iterdir())).affine)
+    assert np.array_equal(nibabel.load(written).affine, nibabel.load(next(arm.scans.iterdir())).affine)
 
 
-@every_arm
-def test_a_model_names_no_patient_and_no_path(finished, arm):
-    content = b"".join(path.read_bytes() for path in (finished.out / "models" / arm).rglob("*") if path.is_file())
+def test_a_scan_in_memory_gives_the_same(arm):
+    prediction = arm.model.predict_scan(replace(arm.case.read(), prompts=arm.prompts or ()))
+    assert np.array_equal(prediction.grid.to_stored(prediction.labels().array), load(arm.predicted))
+
+
+def test_a_model_names_no_patient_and_no_path(arm):
+    content = b"".join(path.read_bytes() for path in arm.folder.rglob("*") if path.is_file())
     assert b"Phantom_0_" not in content
-    assert str(finished.options["data"]).encode() not in content
+    assert str(arm.study.options["data"]).encode() not in content
 
 
-@every_arm
-def test_the_prediction_is_the_same_however_the_files_are_oriented(finished, new_case, tmp_path, arm):
-    for path, order in zip(sorted(new_case.iterdir()), ([2, 0, 1], [1, 0, 2], [0, 1, 2], [2, 1, 0]), strict=True):
+def test_the_prediction_is_the_same_however_the_files_are_oriented(arm):
+    for path, order in zip(sorted(arm.scans.iterdir()), ([2, 0, 1], [1, 0, 2], [0, 1, 2], [2, 1, 0]), strict=True):
         nibabel.save(nibabel.load(path).as_reoriented(np.column_stack([order, [1, -1, -1]])), path)
-    (written,) = tumorbench.predict(finished.out / "models" / arm, new_case, tmp_path / "out")
-    paths = written, finished.out / "predictions" / arm / "site" / written.name
+    (written,) = arm.predict(arm.folder, arm.scans)
+    paths = written, arm.predicted
     assert np.array_equal(*(nibabel.as_closest_canonical(nibabel.load(path)).dataobj for path in paths))
-    assert load(written).shape == load(new_case / "Phantom_1_000_t1.nii.gz").shape
+    first = next((channel.name for channel in arm.model.recipe.channels), "t1")
+    assert load(written).shape == load(arm.scans / f"Phantom_1_000_{first}.nii.gz").shape
 
 
-@every_arm
-def test_a_missing_scan_is_named(finished, new_case, tmp_path, arm):
-    (new_case / "Phantom_1_000_flair.nii.gz").unlink()
-    with pytest.raises(InputError, match="Phantom_1_000 has no flair"):
-        tumorbench.predict(finished.out / "models" / arm, new_case, tmp_path / "out")
+def test_a_missing_scan_is_named(arm):
+    (arm.scans / "Phantom_1_000_flair.nii.gz").unlink()
+    if arm.folder.name in ("anywhere", "egg"):  # they look at no scan
+        assert np.array_equal(load(*arm.predict(arm.folder, arm.scans)), load(arm.predicted))
+    else:
+        with pytest.raises(InputError, match="Phantom_1_000 has no flair"):
+            arm.predict(arm.folder, arm.scans)
 
 
 def test_an_ensemble_is_the_weighted_mean_of_its_members(finished):

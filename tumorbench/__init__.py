@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tumorbench.api.exporting import export
     from tumorbench.api.inspecting import check, plan
     from tumorbench.api.predicting import predict
+    from tumorbench.api.preparing import prepare
     from tumorbench.api.reports import report
     from tumorbench.api.running import dry_run, preprocess, run
     from tumorbench.api.scoring import score
@@ -29,6 +30,7 @@ __all__ = [
     "logs",
     "plan",
     "predict",
+    "prepare",
     "preprocess",
     "report",
     "run",
@@ -49,6 +51,7 @@ _MODULES = {
     "logs": "tending",
     "plan": "inspecting",
     "predict": "predicting",
+    "prepare": "preparing",
     "preprocess": "running",
     "report": "reports",
     "run": "running",

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import tumorbench
-from tumorbench.cli import output
+from tumorbench.cli import output, preparing
 from tumorbench.engine.failures import explain, is_lack_of_memory
 from tumorbench.errors import InputError, refuse
 
@@ -120,6 +120,9 @@ def preprocess(
 ) -> None:
     """Do the first steps of `run` alone, which need no GPU."""
     print(f"Store: {tumorbench.preprocess(data, out, study=study, settings=settings or (), dataset=dataset)}")
+
+
+app.command()(preparing.prepare)
 
 
 @app.command()

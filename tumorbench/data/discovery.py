@@ -28,6 +28,8 @@ def is_table(path: Path) -> bool:
 
 def recognise(root: Path, description: str | Path | None = None) -> Dataset | None:
     """The dataset in a folder, a table or one image's name, or None if no description finds a case there."""
+    own_file = (root.parent if is_table(root) else root) / "tumorbench.yaml"  # as `prepare` leaves one
+    description = description or (own_file if own_file.is_file() else None)
     if is_table(root):
         named = load_description(description or "table")
         own = named if named.layout == "table" else named.model_copy(update={"channels": {}, "reference": ()})

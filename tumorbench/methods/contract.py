@@ -136,6 +136,10 @@ class Recipe(Settings):
         """The channels that it predicts from, for a case with these scans."""
         return self.channels
 
+    def in_training(self) -> Self:
+        """Without the settings that change which scans a prediction needs."""
+        return self
+
     def lacking(self, scans: Collection[str]) -> list[str]:
         return [name for name in scans_needed(self.usable(scans)) if name not in scans]
 

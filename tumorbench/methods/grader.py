@@ -19,7 +19,11 @@ from tumorbench.planning.ladder import LADDER, Rung
 from tumorbench.training.settings import Training
 
 BLOCKS = 4
-_RUNGS = ({"size": 32, "width": 16, "kernel": 3}, {"size": 48, "width": 16, "kernel": 3}, {"size": 64, "width": 32})
+_RUNGS = (
+    {"size": 32, "width": 16, "kernel_size": 3},
+    {"size": 48, "width": 16, "kernel_size": 3},
+    {"size": 64, "width": 32},
+)
 
 
 class GraderRecipe(ClassifierRecipe, SteppedRecipe):
@@ -73,7 +77,7 @@ class Grader(Classifier, Optimised):
     family = "grader"
     size: int = Field(112, ge=32, le=256, multiple_of=16)
     width: int = Field(64, ge=1, le=256)
-    kernel: Literal[3, 5, 7] = 7
+    kernel_size: Literal[3, 5, 7] = 7
     batch: int = Field(8, ge=1, le=1024)
     steps: PositiveInt = 10_000
     learning_rate: float | None = Field(1e-3, gt=0)
@@ -87,7 +91,7 @@ class Grader(Classifier, Optimised):
 
     def resolve(self, fingerprint: Fingerprint, scheme: LabelScheme) -> Recipe:
         features = [self.width * 2 ** max(stage - 1, 0) for stage in range(BLOCKS + 1)]
-        network = halving(3, features, (1, *(2,) * BLOCKS), (0,) * BLOCKS, self.kernel)
+        network = halving(3, features, (1, *(2,) * BLOCKS), (0,) * BLOCKS, self.kernel_size)
         training = Training.model_validate(
             self.optimisation()
             | {"patch": (self.size,) * 3, "batch": self.batch, "augment": self.augment}

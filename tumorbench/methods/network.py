@@ -68,6 +68,9 @@ class NetworkRecipe(Recipe):
     def learns_from_upstream(self) -> bool:
         return self.refined
 
+    def in_training(self) -> Self:
+        return self.model_copy(update={"withheld": (), "prompting": None})
+
     def usable(self, scans: Collection[str]) -> tuple[Channel, ...]:
         absent = [[name for name in group if name not in scans or name in self.withheld] for group in self.droppable]
         spared = {*self.withheld, *(names[0] for names in absent if len(names) == 1)}

@@ -36,14 +36,14 @@ class VNet(Segmenter):
     recipe_type = VNetRecipe
     family = "vnet"
     rungs = (
-        {"stages": 3, "lean": True, "kernel": 3, "patch": 24, "batch": 4},
-        {"stages": 4, "kernel": 3, "patch": 32, "batch": 4},
-        {"kernel": 3, "patch": 48, "batch": 4},
+        {"stages": 3, "lean": True, "kernel_size": 3, "patch": 24, "batch": 4},
+        {"stages": 4, "kernel_size": 3, "patch": 32, "batch": 4},
+        {"kernel_size": 3, "patch": 48, "batch": 4},
     )
     width: int = Field(16, ge=1, le=512)
     stages: int = Field(5, ge=2, le=7)
     lean: bool = False
-    kernel: Literal[3, 5] = 5
+    kernel_size: Literal[3, 5] = 5
     batch: int | None = Field(8, ge=1, le=4096)
     scaling: Literal["zscore", "percentiles", "clipped"] = "clipped"
     steps: PositiveInt = 50_000
@@ -61,7 +61,7 @@ class VNet(Segmenter):
     def resolve(self, fingerprint: Fingerprint, scheme: LabelScheme) -> VNetRecipe:
         features, multiple = [self.width * 2**stage for stage in range(self.stages)], 2 ** (self.stages - 1)
         down, up = ([min(count, most) if self.lean else count for count in CONVOLUTIONS] for most in (2, 1))
-        network = halving(3, features, down, up, self.kernel)
+        network = halving(3, features, down, up, self.kernel_size)
         training = {"patch": self.edges((64,) * 3, multiple), "batch": self.batch or 8}
         geometry = volume_geometry(fingerprint, self.asked_spacing)
         return VNetRecipe(**self.recipe_fields(fingerprint, scheme, network, geometry, training, (multiple,) * 3))

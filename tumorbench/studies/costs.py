@@ -112,7 +112,7 @@ class Estimator:
             sizes |= {"spacing": recipe.preprocessing.spacing, "whole": recipe.tiling.whole_in_multiples_of}
         key = digest(recipe.method, len(recipe.channels), sizes, training)
         if key not in self._timings:
-            usable = (case for case in data.cohorts[CV].labelled if not recipe.lacking(case.images))
+            usable = (case for case in data.cohorts[CV].labelled if not recipe.in_training().lacking(case.images))
             if not (sample := list(islice(usable, SAMPLE_CASES))):
                 raise InputError(
                     f"{self.study.source}: no training case has all of {recipe.summary()['channels']}. Drop that arm."
@@ -131,7 +131,7 @@ class Estimator:
         prepared = map_threads(partial(self.cache.training_case, recipe=recipe), cases)
         began = time.perf_counter()
         frame = Frame.around(
-            self.cache.scan(cases[0], recipe.model_copy(update={"prompting": None}), 0),
+            self.cache.scan(cases[0], recipe.in_training(), 0),
             recipe.channels,
             recipe.preprocessing,
         )

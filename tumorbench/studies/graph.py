@@ -143,7 +143,7 @@ class Graph:
 
     def _learnable(self, arm: str, cohort: str, ids: Ids) -> Ids:
         """Those with the scans that it needs, and with the reference or the answer that it learns."""
-        recipe = self.recipes[arm]
+        recipe = self.recipes[arm].in_training()
         if not (self.study.questions or self.study.file.missing_scans or cohort != CV):
             return ids
         question = recipe.question

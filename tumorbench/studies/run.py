@@ -77,7 +77,11 @@ class Plan:
         """Those that need no network come first, so that bad input shows before any training."""
         store, copies = self.graph.cache.store, self.graph.record.copies
         done = [step.key for step in in_order(self.graph.results) if step.key in copies or store.has(step)]
-        return sorted(in_order(self.graph.results, done), key=lambda step: bool(step.gpus) or step.kind == "score")
+        steps, late = in_order(self.graph.results, done), set[str]()
+        for step in steps:
+            if step.gpus or step.kind == "score" or any(need.key in late for need in step.needs):
+                late.add(step.key)
+        return sorted(steps, key=lambda step: step.key in late)
 
 
 class Run:
