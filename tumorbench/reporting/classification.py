@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from tumorbench.evaluation.classification import THRESHOLD, Classified
 from tumorbench.reporting import layout, spec
 from tumorbench.reporting.cited import Cited
-from tumorbench.reporting.figures import Plot, colour
-from tumorbench.reporting.item_plots import UNIT
+from tumorbench.reporting.figures import UNIT, Plot, colour
 from tumorbench.reporting.score_tables import interval, number
 from tumorbench.reporting.table import Table
 

@@ -17,8 +17,8 @@ from tumorbench.reporting.score_tables import headline, headline_tests, number
 from tumorbench.reporting.stored import CASES, MAX_SHOWN, Results, Slices, View
 
 WORST_CASES = 4
+UNIT = (-0.02, 1.02)  # the limits of an axis of shares
 LEFT_IS_RIGHT = "The patient's left is on the right."
-BOX_COLOUR = "#E69F00"
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a name is text
     "font.size": 9,
@@ -30,6 +30,7 @@ STYLE: dict[Any, Any] = {
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777")
 REGION_COLOURS = ("#56B4E9", "#F0E442", "#D55E00", "#009E73", "#CC79A7", "#E69F00")
+LONE_COLOUR, BOX_COLOUR = "#FF4B1F", "#00D090"  # the first shows on dark and on bright tissue
 
 
 @dataclass(frozen=True)
@@ -141,12 +142,14 @@ def _under(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarra
 
 def _show(axes: Axes, image: np.ndarray, aspect: float, title: str) -> None:
     top = np.percentile(image, 99.8)
-    axes.imshow(image, cmap="gray", vmax=top if top > image.min() else None, aspect=aspect, interpolation="nearest")
+    window = (0, 255) if image.dtype == np.uint8 else (None, top if top > image.min() else None)  # a scan has its own
+    axes.imshow(image, "gray", vmin=window[0], vmax=window[1], aspect=aspect, interpolation="nearest")
     axes.set_title(title, fontsize=8, y=1)  # a fixed place spares measuring the hidden axes
 
 
 def region_colours(results: Results) -> list[str]:
-    return [REGION_COLOURS[index % len(REGION_COLOURS)] for index in range(len(results.regions))]
+    colours = REGION_COLOURS if len(results.regions) > 1 else (LONE_COLOUR,)
+    return [colours[index % len(colours)] for index in range(len(results.regions))]
 
 
 def overlays(results: Results, cohort: str, slices: Slices) -> Iterator[Plot]:

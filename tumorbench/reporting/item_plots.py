@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from tumorbench.reporting import spec
 from tumorbench.reporting.cited import Cited
-from tumorbench.reporting.figures import Plot, colour
+from tumorbench.reporting.figures import UNIT, Plot, colour
 from tumorbench.reporting.item_tables import MEAN_AND_SD, mean_and_sd
 from tumorbench.reporting.score_tables import number
 from tumorbench.reporting.table import ABSENT, Table
@@ -18,7 +18,6 @@ from tumorbench.reporting.table import ABSENT, Table
 MAX_NAMED = 60  # cases along an axis
 SHAPES = "os^Dv<>P"
 SIZES = {"under 0.1": 0, "0.1 to 1": 100, "1 to 10": 1_000, "from 10": 10_000}  # mL, from so many cubic mm
-UNIT = (-0.02, 1.02)
 
 
 def _panel(width: float, height: float) -> tuple[Figure, Axes]:
