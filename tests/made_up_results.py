@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
+from tumorbench.data.case import NO_TUMOUR, PROBABILITY
 from tumorbench.data.tables import write_table
 from tumorbench.engine.files import write_json
 from tumorbench.evaluation.curves import CURVE_COLUMNS, confidence_curve
@@ -70,7 +71,7 @@ def make_results(folder, config, arms, cohorts, seeds=(0,), points=({},), **run)
         if named[arm].get("classifies"):
             chance = np.clip(generator(key).normal(0.7 if int(case.split("-")[-1]) % 3 else 0.3, 0.2), 0, 1)
             missed = case in named[arm].get("misses", ())
-            values.append((*key, *((layout.NO_TUMOUR, 1) if missed else (layout.PROBABILITY, chance))))
+            values.append((*key, *((NO_TUMOUR, 1) if missed else (PROBABILITY, chance))))
             continue
         truth, sure = reference(case), confidence(seed, case, named[arm])
         mask = masks[arm, seed, case] = sure >= 0.5

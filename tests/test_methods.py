@@ -1,6 +1,5 @@
 """The contract that every method keeps, tested on the stored models of a finished study."""
 
-import json
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -15,10 +14,10 @@ from support import BRATS, ONE_REGION_STUDY, STUDY, dice, edit, load
 import tumorbench
 from tumorbench.data.discovery import open_dataset
 from tumorbench.data.prompt_files import write_prompts
-from tumorbench.priors.simulation import simulate_prompts
 from tumorbench.errors import InputError
 from tumorbench.methods.model import Model
 from tumorbench.methods.registry import METHODS
+from tumorbench.priors.simulation import simulate_prompts
 
 PORTABLE = [*STUDY["arms"], *(arm for arm in ONE_REGION_STUDY["arms"] if arm not in ("true", "cheating"))]
 

@@ -99,8 +99,8 @@ def seen(model):
 def test_fine_tuning_starts_from_the_pretrained_weights_and_inherits_their_patients(metastases):
     models = metastases / "models"
     glioma, tuned, scratch = (
-        load_file(models / f"VNet-{arm}/fold_0/weights.safetensors")["falls.0.conv.weight"]
-        for arm in ("glioma", "tuned", "scratch")
+        load_file(models / f"VNet-{arm}/weights.safetensors")["falls.0.conv.weight"]
+        for arm in ("glioma/fold_0", "tuned/fold_1", "scratch/fold_1")
     )
     assert 0 < np.abs(tuned - glioma).max() < 1e-4 < np.abs(scratch - glioma).max()
     assert len(seen(models / "VNet-glioma")) == 3

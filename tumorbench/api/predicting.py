@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tumorbench.data.case import LOW_AGREEMENT, Case, Prediction, Scan, Source
+from tumorbench.data.case import LOW_AGREEMENT, NO_TUMOUR, PROBABILITY, Case, Prediction, Scan, Source
 from tumorbench.data.decathlon_layout import task_folder
 from tumorbench.data.discovery import LAYOUTS, is_table, recognise, refuse_writing_into
 from tumorbench.data.yolo import write_boxes
@@ -17,7 +17,6 @@ from tumorbench.imaging.nifti import write_volume
 from tumorbench.imaging.volume import Volume
 from tumorbench.intake.record import Record
 from tumorbench.methods.model import Model
-from tumorbench.reporting.layout import NO_TUMOUR, PROBABILITY
 from tumorbench.studies.values import case_values
 
 

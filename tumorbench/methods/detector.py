@@ -2,17 +2,19 @@
 
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tumorbench.data.labels import LabelScheme
 from tumorbench.errors import InputError
+from tumorbench.inference.tiling import Flips
 from tumorbench.methods.network import SegmenterRecipe
 from tumorbench.methods.prompted import one_label
 from tumorbench.methods.slice_unet import AxialMethod
 from tumorbench.planning.architecture import halving
 from tumorbench.planning.fingerprint import Fingerprint
+from tumorbench.planning.ladder import Rung
 
 if TYPE_CHECKING:
     import torch
@@ -93,7 +95,8 @@ class Detector(AxialMethod):
     foreground: float = Field(0.25, ge=0, le=1)
     jitter: float = Field(0.25, ge=0, lt=0.5)
     warmup: float = Field(0.03, ge=0, le=1)
-    threshold: float | None = Field(0.25, gt=0, lt=1)
+    threshold: float | None = Field(0.3, gt=0, lt=1)
+    flips: Flips = 4
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
@@ -102,6 +105,13 @@ class Detector(AxialMethod):
         if isinstance(self.pretrained, str) and self.detector != "yolov5":
             raise ValueError("pretrained names a file only for yolov5. For a timm backbone, write true or false.")
         return self
+
+    def budgeted(
+        self, rung: Rung, fingerprint: Fingerprint, optimizer: str | None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        sizes, filled = super().budgeted(rung, fingerprint, optimizer)
+        from_scratch = sizes and not (optimizer or self.backbone or self.detector == "yolov5")
+        return sizes, filled | ({"optimizer": "muon", "learning_rate": 0.005, "shading": 0.5} if from_scratch else {})
 
     def resolve(self, fingerprint: Fingerprint, scheme: LabelScheme) -> DetectorRecipe:
         if theirs := self.detector == "yolov5":

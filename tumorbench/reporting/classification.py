@@ -8,8 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tumorbench.data.case import NO_TUMOUR, PROBABILITY
 from tumorbench.evaluation.classification import THRESHOLD, Classified
-from tumorbench.reporting import layout, spec
+from tumorbench.reporting import spec
 from tumorbench.reporting.cited import Cited
 from tumorbench.reporting.figures import UNIT, Plot, colour
 from tumorbench.reporting.score_tables import interval, number
@@ -39,7 +40,7 @@ def _answers(cited: Cited[spec.Classification], name: str) -> Answers | None:
     target = results.run["arms"].get(results.first_point.get(name), {}).get("classifies")
     if not target or (column := target["column"]) not in results.cases:
         return None
-    probability, empty = (cited.by_seed(name, key) for key in (layout.PROBABILITY, layout.NO_TUMOUR))
+    probability, empty = (cited.by_seed(name, key) for key in (PROBABILITY, NO_TUMOUR))
     rows = pd.concat([probability, empty[empty > 0] * np.nan]).rename("probability").reset_index()
     cases, positive = results.cases_in(cited.cohort), str(target["positive"])
     labels = cases[column].reindex(rows["case"], fill_value="").to_numpy()

@@ -18,8 +18,6 @@ SUMMARY = "stored/summary.txt"  # the main table, as a run prints it
 
 # Names in CASE_PREDICTIONS.
 FOLD_AGREEMENT = "fold agreement"
-PROBABILITY = "probability"
-NO_TUMOUR = "no tumour found"
 VOLUME = "{} volume mm3"  # of a region
 
 TOP_LEVEL = (

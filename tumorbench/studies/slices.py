@@ -38,7 +38,7 @@ def save_slices(graph: Graph, trials: Sequence[Trial], results: Results, path: P
         return {"/".join([*each.key, key]): value for key, value in view.items()}
 
     arrays = {key: value for view in map_threads(overlay, wanted, "Slices") for key, value in view.items()}
-    context = _context(graph, results.shown, data.cohorts[CV].cases[0])
+    context = _context(graph, results.shown, max(data.cohorts[CV].labelled, key=lambda case: len(case.images)))
     with atomic(path) as scratch:
         np.savez_compressed(scratch, **arrays, **{f"context///{key}": value for key, value in context.items()})
 
