@@ -12,16 +12,17 @@ from pydicom import uid
 from raw_scans import dice, misalignment, motion, moved
 
 import tumorbench
+from tumorbench.data.case import Prediction
 from tumorbench.data.discovery import open_dataset
 from tumorbench.data.phantoms import Phantoms, make_phantom
 from tumorbench.errors import InputError
 from tumorbench.imaging.dicom import find_series
 from tumorbench.imaging.formats import find_images, read_volume
-from tumorbench.imaging.rtstruct import write_rtstruct
+from tumorbench.imaging.rtstruct import read_rtstruct, write_rtstruct
 from tumorbench.imaging.volume import Volume
 from tumorbench.intake.file_visits import file_visits
-from tumorbench.intake.key import original_series
 from tumorbench.intake.record import Record
+from tumorbench.intake.returning import original_series, write_original
 from tumorbench.intake.sequences import sequence_named
 from tumorbench.intake.spaces import grid_of, warp, warp_labels
 from tumorbench.intake.visit import Intake
@@ -101,9 +102,11 @@ def test_dicom_visits_keep_their_patient_and_lose_his_name(tmp_path, head, cli):
     assert [secret for secret in SECRETS if secret in "".join(texts)] == []
     key = tmp_path / "out-key.csv"
     assert "ID4711" in key.read_text() and key.stat().st_mode & 0o077 == 0
-    record, source = original_series(out / first["id"])
-    back = record.onto_original(read(out / first["id"], "seg"))
-    assert source.files == series[0].files and not back.grid.difference(source.grid)
+    case = (dataset := open_dataset(out)).cases[0]
+    prediction = Prediction.of_labels(read(case.folder, "seg"), dataset.scheme)
+    assert write_original(tmp_path / "masks", case, prediction, original_series([case])[case])
+    exported = read_rtstruct(tmp_path / f"masks/{case.id}.dcm", series[0])["tumour"]
+    assert dice(exported.array > 0, head["seg"] > 0) > 0.95
 
     # An earlier visit that arrives later renames nothing, and neither does a move; the user's column stays.
     table = (out / "cases.csv").read_text().splitlines()
@@ -163,6 +166,12 @@ def test_a_study_runs_on_the_result_and_its_masks_go_back(tmp_path, head):
         mask = nibabel.load(tmp_path / f"masks{number}/original/{cases[0].name}.nii.gz")
         assert np.allclose(mask.affine, image_of(head["seg"]).affine)
         assert dice(mask.get_fdata().T > 0, head["seg"] > 0) > 0.7
+
+
+def test_a_folder_used_again_for_the_next_patient_overwrites_nothing(tmp_path, head):
+    raw, out = tmp_path / "incoming", tmp_path / "out"
+    names = [tumorbench.prepare(save(raw, t1=head[name]), out, bias=False)[0].name for name in ("t1", "t1ce", "t1")]
+    assert names[0] == names[2] != names[1]
 
 
 def test_bet_is_called_through_fslpy(tmp_path, head, monkeypatch):

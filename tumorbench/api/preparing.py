@@ -52,7 +52,7 @@ def prepare(
         require_bet()
     _check_places(source, target, key_file)
     template = pipeline.brain_of_atlas(read_scan("atlas", Source(Path(atlas)))) if atlas else None
-    visits = _find_visits(source, intake)
+    visits = _find_visits(source, intake, {Path(path).resolve() for path in (mask, atlas) if path})
     if mask:
         if len(visits) > 1:
             raise InputError(f"--mask fits one case, not {len(visits)}. Put a brainmask.nii.gz in each one's folder.")
@@ -94,11 +94,12 @@ def _check_places(source: Path, target: Path, key: Path) -> None:
         raise InputError(f"{key}: no key that lists case {min(cases)} of {target}. Give that dataset's with --key.")
 
 
-def _find_visits(source: Path, intake: Intake) -> list[Visit]:
+def _find_visits(source: Path, intake: Intake, aside: set[Path]) -> list[Visit]:
     if is_table(source) or (source.is_file() and SUFFIX.search(source.name)):
         return file_visits(source, [source], intake)
     try:
         series, images = find_series(source), find_images(source) if source.is_dir() else []
+        images = [path for path in images if path.resolve() not in aside]
         visits = dicom_visits(source, series, images, intake) if series else []
     except (OSError, InputError):
         raise InputError("INPUT: a file or folder in it cannot be read. Check their permissions.") from None

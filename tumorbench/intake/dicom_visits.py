@@ -64,7 +64,7 @@ def _text(series: Series, keyword: str) -> str:
 
 
 def _description(series: Series) -> str:
-    return _text(series, "SeriesDescription") or _text(series, "ProtocolName")
+    return (_text(series, "SeriesDescription") or _text(series, "ProtocolName")).replace("'", " ")
 
 
 def _names(series: Series) -> list[str]:

@@ -87,7 +87,7 @@ def _visit(folder: Path, case: str, files: Files, chosen: set[Path]) -> Visit:
     bids = re.fullmatch(r"(sub-.+?)-ses-.+", name)
     grades = [part.upper() for part in folder.parts[-2:] if part.upper() in _GRADES]
     patient = bids[1] if bids else _patient(home, patient_by_name(name.upper().replace("BRATS", "BraTS")))
-    visit = Visit(name_key(patient), name_key(name), str(folder), metadata={"grade": grades[-1]} if grades else {})
+    visit = Visit(name_key(patient), name_key(name), metadata={"grade": grades[-1]} if grades else {})
     visit.identity = {"patient_id": patient}
     found, _, rivals = one_each(
         name, {role: [p for p in paths if p in chosen] or paths for role, paths in files.items()}
@@ -112,7 +112,7 @@ def _of_dataset(known: Dataset) -> list[Visit]:
         folder = case.folder.absolute()
         patient = _patient(folder, case.patient)
         scans = {scan_name(re.sub(r"[\W_]", "", name)): source for name, source in case.images.items()}
-        visit = Visit(name_key(patient), name_key(case.id), str(folder), dict(scans), case.reference)
+        visit = Visit(name_key(patient), name_key(case.id), dict(scans), case.reference)
         visit.scheme, visit.metadata, visit.identity = known.scheme, case.metadata, {"patient_id": patient}
         visits.append(visit)
     return visits

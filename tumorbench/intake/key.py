@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from tumorbench.data.case import Source
 from tumorbench.data.tables import read_table, write_table
 from tumorbench.engine.step import digest
 from tumorbench.engine.store import _hash_file as hash_file
 from tumorbench.errors import InputError
 from tumorbench.imaging.dicom import Series, find_series
-from tumorbench.intake.record import Record
 from tumorbench.intake.visit import Raw, Visit, files_of
 
 COLUMNS = ("case", "patient_id", "patient_name", "date", "visit", "sequence", "series", "source", "person", "marks")
@@ -40,10 +40,10 @@ class Key:
         known = {mark: row["case"] for row in self.rows for mark in row["marks"].split()}
         taken, names = {row["case"] for row in self.rows}, list[str]()
         for visit in visits:
-            # Image files are known by their place or, once moved, by their content.
-            content = hash_file(visit.files[0]) if visit.place and visit.files and visit.files[0].is_file() else ""
-            person, marks = digest(visit.patient), [digest(visit.patient, visit.name, visit.place, "place")]
-            marks += [digest(visit.patient, visit.name, content)] * bool(content)
+            # A folder may be moved, or used again for the next patient, so image files are known by their content.
+            files = [raw.path for raw in visit.scans.values() if isinstance(raw, Source) and raw.path.is_file()]
+            contents = sorted(map(hash_file, set(files))) or [""]
+            person, marks = digest(visit.patient), [digest(visit.patient, visit.name, each) for each in contents]
             case = next((known[mark] for mark in marks if mark in known and known[mark] not in names), None)
             if case is None:
                 # A study's UID or a scan goes into it, so that trying all of a hospital's IDs does not undo it.
@@ -83,13 +83,6 @@ class Key:
             if each.header.SeriesInstanceUID == rows[0]["series"]:
                 return each
         raise InputError(f"{self.path}: the {sequence} of case {case} has moved. Run `prepare` on its new place.")
-
-
-def original_series(case_folder: Path, key: Path | None = None) -> tuple[Record, Series]:
-    """For an RTSTRUCT of a prepared case: `record.onto_original(mask)` lies on the grid of this series."""
-    if (record := Record.find(case_folder)) is None:
-        raise InputError(f"{case_folder}: not a prepared case, so its DICOM series is unknown. Run `prepare` first.")
-    return record, Key(key or default_key(case_folder.resolve().parent)).series(record.case, record.reference)
 
 
 def _whereabouts(raw: Raw) -> dict[str, str]:

@@ -42,7 +42,6 @@ class Intake(Settings):
 class Visit:
     patient: str  # as the files have it
     name: str  # a study's UID, or a case's name
-    place: str = ""  # the folder of a case of image files
     scans: dict[str, Raw] = field(default_factory=dict)
     labels: Path | None = None
     structures: list[tuple[Path, Series]] = field(default_factory=list)  # each RTSTRUCT, and what it was drawn on
