@@ -1,0 +1,305 @@
+"""Outlining lesions from boxes and clicks: all that the viewer does, without a window."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast, get_args
+
+import numpy as np
+from scipy import ndimage
+
+from tumorbench.api.opening import Masks, open_case, read_mask
+from tumorbench.data.case import Prediction
+from tumorbench.data.loaded_cases import LoadedCase
+from tumorbench.data.prompt_files import prompted_cases, read_prompts, write_prompts
+from tumorbench.data.prompts import Prompt, Voxel
+from tumorbench.errors import InputError, refuse
+from tumorbench.evaluation.sizes import Size, size_of
+from tumorbench.imaging.dicom import read_header
+from tumorbench.imaging.formats import SUFFIX
+from tumorbench.imaging.nifti import write_volume
+from tumorbench.imaging.rtstruct import read_rtstruct, write_rtstruct
+from tumorbench.imaging.volume import Box, Volume, bounding_box, box_shape, grown, overlap
+from tumorbench.methods import delineation as classical
+from tumorbench.methods.model import Model
+from tumorbench.methods.refine import open_and_close
+from tumorbench.settings import suggest
+
+TOOLS: tuple[str, ...] = get_args(classical.Tool)
+MODEL = "model"
+MARGIN_MM = 5  # around a lesion that a model found by itself, for a lower threshold to grow into
+
+
+def delineate(
+    scan: str | Path,
+    *,
+    case: str | None = None,
+    model: str | Path | None = None,
+    series: Sequence[str] = (),
+    dataset: str | Path | None = None,
+    data: str | Path | None = None,
+    force: bool = False,
+) -> "Delineation":
+    """Open an image, a DICOM series, a case's folder, or a case of a dataset or of a results folder."""
+    loaded = Model.open(Path(model)) if model else None
+    opened, masks = open_case(Path(scan).expanduser(), case, series, dataset, Path(data) if data else None, loaded)
+    work = Delineation(opened, masks, force)
+    if loaded:
+        work.use(loaded)
+    return work
+
+
+class WouldOverwriteError(InputError):
+    """The caller may ask, and try again with `overwrite`."""
+
+
+@dataclass(eq=False)
+class Outline:
+    """What a method made of one lesion."""
+
+    box: Box
+    confidence: np.ndarray
+    threshold: float
+    tried: set[float] = field(default_factory=set)
+    written: np.ndarray | None = None  # the lesion in the box, as the latest threshold left it
+    by_hand: np.ndarray | None = None
+
+    def cut(self, threshold: float, lesion: np.ndarray) -> np.ndarray:
+        """At another threshold. What a person has painted or erased stays."""
+        if self.by_hand is None or not np.array_equal(lesion, cast(np.ndarray, self.written)):
+            # Undo may have gone back to any earlier threshold, so the edits are counted from the one that fits best.
+            differences = (lesion != (self.confidence > each) for each in {self.threshold, *self.tried})
+            self.by_hand = min(differences, key=np.count_nonzero)
+        self.tried.add(self.threshold)
+        self.threshold = threshold
+        return np.where(self.by_hand, lesion, self.confidence > threshold)
+
+
+class Delineation:
+    """`labels` holds each lesion's number, and may be edited in place. A voxel is (z, y, x), as in `scan`.
+
+    A method never takes a voxel from another lesion. All changes go through `write`, where a viewer hangs its undo.
+    """
+
+    def __init__(self, case: LoadedCase, masks: Masks, force: bool = False) -> None:
+        self.case, self.masks, self.force = case, masks, force
+        self.scan = case.read()
+        self.grid = self.scan.grid
+        self.channel = "t1ce" if "t1ce" in self.scan.images else next(iter(self.scan.images))
+        self.labels = np.zeros(self.grid.shape, np.uint16)
+        self.prompts: dict[int, Prompt] = {}
+        self.names: dict[int, str] = {}
+        self.outlines: dict[int, Outline] = {}
+        self.model: Model | None = None
+        self.write: Callable[[Any, Any], None] = self.labels.__setitem__
+        self._exported = np.zeros(self.grid.shape, np.uint16)
+
+    def use(self, model: Model | str | Path) -> None:
+        loaded = model if isinstance(model, Model) else Model.open(Path(model))
+        case = loaded.bind(self.case.named_for(loaded.scans))
+        refuse([case.lacks(name) for name in loaded.lacking(case.images)])
+        self.model = loaded
+
+    @property
+    def regions(self) -> list[str]:
+        """What the model can outline."""
+        scheme = self.model.recipe.scheme if self.model else None
+        return scheme.outputs[not scheme.nested :] if scheme else []
+
+    def name(self, lesion: int) -> str:
+        return self.names.get(lesion) or f"Lesion {lesion}"
+
+    def new_lesion(self) -> int:
+        return max([int(self.labels.max()), *self.prompts, *self.outlines]) + 1
+
+    def box(self, first: Sequence[int], last: Sequence[int], lesion: int | None = None) -> int:
+        """By two opposite corners, which belong to it. Returns the lesion, a new one unless it is given."""
+        corners = tuple(slice(int(min(pair)), int(max(pair)) + 1) for pair in zip(first, last, strict=True))
+        box = overlap(corners, tuple(slice(0, size) for size in self.grid.shape))
+        if not all(box_shape(box)):
+            raise InputError("The box lies outside the scan. Draw it around the lesion.")
+        lesion = lesion or self.new_lesion()
+        before = self.prompts.get(lesion, Prompt(box))
+        kept = (tuple(v for v in clicks if _inside(v, box)) for clicks in (before.foreground, before.background))
+        self.prompts[lesion] = Prompt(box, *kept)
+        return lesion
+
+    def click(self, lesion: int, voxel: Sequence[int], foreground: bool = True) -> None:
+        """The same click again takes it back."""
+        at, prompt = tuple(map(int, voxel)), self.prompts.get(lesion)
+        if prompt is None or not _inside(at, prompt.box):
+            raise InputError(f"The click lies outside the box of {self.name(lesion)}. Draw or widen the box first.")
+        own, other = (prompt.foreground, prompt.background)[:: 1 if foreground else -1]
+        clicks = tuple(v for v in own if v != at) + (at,) * (at not in own), tuple(v for v in other if v != at)
+        self.prompts[lesion] = Prompt(prompt.box, *clicks[:: 1 if foreground else -1])
+
+    def run(self, method: str = "ensemble", lesions: Sequence[int] | None = None, region: str | None = None) -> None:
+        """Outline the lesions in their boxes, by default all. Where there is no box, a model takes the whole scan."""
+        self.accept(self.job(method, lesions, region)())
+
+    def job(
+        self, method: str, lesions: Sequence[int] | None = None, region: str | None = None
+    ) -> Callable[[], dict[int, Outline]]:
+        """The slow part of `run`, which changes nothing, so that another thread can do it."""
+        prompts = {n: prompt for n, prompt in self.prompts.items() if lesions is None or n in lesions}
+        model, scan = self.model, replace(self.scan, images={self.channel: self.scan.images[self.channel]})
+        if method not in (methods := [*TOOLS, MODEL]):
+            raise InputError(f"unknown method '{method}'. {suggest(method, methods)}")
+        if method == MODEL and model is None:
+            raise InputError("No model is open. Give one with --model.")
+        if method == MODEL and region not in (None, *self.regions):
+            raise InputError(f"The model has no region '{region}'. {suggest(region or '', self.regions)}")
+        if not prompts and (method != MODEL or (model and model.prompted)):
+            raise InputError("There is no box to run in. Draw one around the lesion.")
+
+        def in_box(prediction: Prediction, prompt: Prompt) -> Outline:
+            return Outline(prompt.box, prediction.foreground(prompt.box), prediction.threshold)
+
+        def classically() -> dict[int, Outline]:
+            tool = cast(classical.Tool, method)
+            return {n: in_box(classical.delineate(replace(scan, prompts=[p]), tool), p) for n, p in prompts.items()}
+
+        def by_model() -> dict[int, Outline]:
+            assert model
+            case = model.bind(self.case.named_for(model.scans))
+            scans = model.read(case)
+            if not self.force:
+                model.require_familiar(case, scans)
+            whole = model.predict(case, scans, list(prompts.values()) or None)
+            output = whole.scheme.outputs.index(region or whole.scheme.outputs[not whole.scheme.nested])
+            prediction = replace(whole, confidence=whole.confidence[output : output + 1])
+            return {n: in_box(prediction, prompt) for n, prompt in prompts.items()} or _parts(prediction)
+
+        return by_model if method == MODEL else classically
+
+    def accept(self, outlines: Mapping[int, Outline]) -> None:
+        """Each replaces its lesion. Those that a model found by itself are new, unless they touch one."""
+        for lesion, outline in outlines.items():
+            mask = outline.confidence > outline.threshold
+            if lesion < 0:
+                if self.labels[outline.box][mask].any():
+                    continue
+                lesion = self.new_lesion()
+            self._erase(lesion)
+            self._paint(lesion, outline.box, mask)
+            self.outlines[lesion] = outline
+
+    def threshold(self, lesion: int, value: float) -> None:
+        if (outline := self.outlines.get(lesion)) is None:
+            raise InputError(f"{self.name(lesion)} has no confidence map. Run a method first.")
+        self._paint(lesion, outline.box, outline.cut(value, self.labels[outline.box] == lesion))
+        outline.written = self.labels[outline.box] == lesion
+
+    def refine(self, lesion: int, opening_mm: float, closing_mm: float) -> None:
+        """Opening removes specks and spurs, and closing fills gaps."""
+        margins = [int(closing_mm / step) + 1 for step in self.grid.spacing]
+        box = grown(bounding_box(self.labels == lesion), margins, self.grid.shape)
+        self._paint(lesion, box, open_and_close(self.labels[box] == lesion, self.grid.spacing, opening_mm, closing_mm))
+
+    def remove(self, lesion: int) -> None:
+        self._erase(lesion)
+        for known in (self.prompts, self.outlines, self.names):
+            known.pop(lesion, None)
+
+    def adopt(self, mask: np.ndarray, name: str | None = None) -> list[int]:
+        """A mask's separate parts as new lesions, or all of it as one with a name."""
+        parts = (mask != 0).view(np.uint8) if name else ndimage.label(mask, np.ones((3, 3, 3)))[0]
+        boxes, first = ndimage.find_objects(parts), self.new_lesion()
+        for index, box in enumerate(boxes):
+            self._paint(first + index, box, parts[box] == index + 1)
+            self.names |= {first + index: name} if name else {}
+        return list(range(first, first + len(boxes)))
+
+    def sizes(self) -> dict[int, Size]:
+        around = self.labels[bounding_box(self.labels)]
+        found = enumerate(ndimage.find_objects(around), 1)
+        return {n: size_of(around[box] == n, self.grid.affine[:3, :3]) for n, box in found if box}
+
+    @property
+    def unsaved(self) -> bool:
+        return not np.array_equal(self.labels, self._exported)
+
+    def import_mask(self, path: str | Path) -> None:
+        """Each label of an image, or structure of an RTSTRUCT, becomes a lesion. What would overlap goes to `masks`."""
+        path, saved = Path(path), not self.labels.any()
+        if SUFFIX.search(path.name):
+            array = read_mask(path, self.grid)
+            found = {f"Lesion {value}": array == value for value in np.unique(array[array > 0])}
+        elif self.case.series:
+            found = {name: mask.array != 0 for name, mask in read_rtstruct(path, self.case.series).items()}
+        else:
+            raise InputError(f"{path}: not a NIfTI file. To import an RTSTRUCT, open its DICOM series.")
+        taken, fitting = self.labels > 0, set()
+        for name in sorted(found, key=lambda name: np.count_nonzero(found[name])):  # a tumour goes before the body
+            if not taken[found[name]].any():
+                taken |= found[name]
+                fitting.add(name)
+        for name, mask in found.items():
+            if name not in fitting:
+                self.masks[f"{name} ({path.name})"] = mask
+                continue
+            for lesion in self.adopt(mask, name):
+                if SUFFIX.search(path.name):
+                    del self.names[lesion]
+        if saved:
+            self._exported = self.labels.copy()
+
+    def export(self, path: str | Path, overwrite: bool = False) -> Path:
+        """Lesion numbers on the scan's own grid as .nii.gz, or a structure for each lesion as .dcm (RTSTRUCT)."""
+        path, series = Path(path).expanduser(), self.case.series
+        if not path.name.endswith((".nii.gz", ".dcm")):
+            raise InputError(f"{path}: end the name with .nii.gz, or with .dcm for an RTSTRUCT.")
+        if path.suffix == ".dcm" and series is None:
+            raise InputError(f"{path}: an RTSTRUCT refers to a DICOM series, and this scan is none. Export .nii.gz.")
+        if path.exists():
+            header = read_header(path)
+            if any(path.samefile(s.path) for s in self.case.volumes) or (header and header.get("Rows")):
+                raise InputError(f"{path}: this is a scan, which is never overwritten. Choose another name.")
+            if not overwrite:
+                raise WouldOverwriteError(f"{path}: exists already.")
+        if series and path.suffix == ".dcm":
+            masks = {self.name(n): Volume(self.labels == n, self.grid) for n in self.sizes()}
+            if len(masks) < len(self.sizes()) or not masks:
+                raise InputError(f"{path}: an RTSTRUCT needs at least one lesion, and a name of its own for each.")
+            write_rtstruct(path, series, masks)
+        else:
+            write_volume(path, Volume(self.labels.astype(np.min_scalar_type(self.labels.max())), self.grid))
+        self._exported = self.labels.copy()
+        return path
+
+    def save_prompts(self, path: str | Path, overwrite: bool = False) -> Path:
+        """Into a CSV file that a study can replay. Other cases in it stay."""
+        path = Path(path).expanduser()
+        if path.exists() and self.case.id in prompted_cases(path) and not overwrite:
+            raise WouldOverwriteError(f"{path}: has boxes of case {self.case.id} already.")
+        write_prompts(path, self.case.id, self.grid, [self.prompts[n] for n in sorted(self.prompts)])
+        return path
+
+    def load_prompts(self, path: str | Path) -> None:
+        """Each box is a new lesion."""
+        new = [p for p in read_prompts(Path(path), self.case.id, self.grid) if p not in self.prompts.values()]
+        self.prompts |= dict(enumerate(new, self.new_lesion()))
+
+    def _erase(self, lesion: int) -> None:
+        box = bounding_box(self.labels == lesion)
+        self._paint(lesion, box, np.zeros(box_shape(box), bool))
+
+    def _paint(self, lesion: int, box: Box, mask: np.ndarray) -> None:
+        now = self.labels[box]
+        changed = np.where(mask, now == 0, now == lesion)
+        indices = tuple(along + side.start for along, side in zip(np.nonzero(changed), box, strict=True))
+        self.write(indices, np.where(mask[changed], lesion, 0).astype(now.dtype))
+
+
+def _inside(voxel: Voxel, box: Box) -> bool:
+    return all(side.start <= at < side.stop for at, side in zip(voxel, box, strict=True))
+
+
+def _parts(prediction: Prediction) -> dict[int, Outline]:
+    """Numbered downwards from -1, since the person may add lesions meanwhile."""
+    confidence, grid, outlines = prediction.foreground(), prediction.grid, {}
+    parts, _ = ndimage.label(confidence > prediction.threshold, np.ones((3, 3, 3)))
+    for number, tight in enumerate(ndimage.find_objects(parts), 1):
+        box = grown(tight, [int(MARGIN_MM / step) + 1 for step in grid.spacing], grid.shape)
+        outlines[-number] = Outline(box, confidence[box] * np.isin(parts[box], (0, number)), prediction.threshold)
+    return outlines

@@ -1,0 +1,1 @@
+"""The napari plugin: a window on `api.delineating`."""
