@@ -146,6 +146,14 @@ def whole_session(folder, out):
     QTest.keyClick(person.planes.guides[AXIAL].parent(), Qt.Key.Key_Return)
     assert labels[12, 5:16, 51:66].all()
     person.press("Undo")
+    for corner in ((2, 32, 50), (2, 32, 66), (6, 32, 66)):
+        person.drag(CORONAL, corner)
+    guides = person.planes.guides[CORONAL]
+    QTest.mouseDClick(guides.parent(), LEFT, pos=guides.place((6, 32, 50)).toPoint())
+    pause()
+    assert labels[3, :, 60:65].any()
+    person.undo()
+    assert np.array_equal(labels, edited)
     person.press("Refine")
     assert not np.array_equal(labels, edited)
     person.press("Undo")

@@ -8,7 +8,7 @@ from napari import Viewer
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 from napari.qt import QtViewer
-from qtpy.QtCore import Qt
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QSplitter
 
 from tumorbench.api.delineating import Delineation
@@ -105,10 +105,11 @@ class Planes(QSplitter):
             copy(name)
             getattr(layer.events, name).connect(partial(copy, name))
         if isinstance(layer, Labels):
-            # Undo announces itself only as a new slice.
-            for events in (layer.events.paint, layer.events.set_data):
-                events.connect(lambda _: twin.refresh(thumbnail=False, extent=False))
-            twin.events.paint.connect(lambda _: _hand_over(twin, layer))
+            refresh = partial(twin.refresh, thumbnail=False, extent=False)
+            layer.events.set_data.connect(lambda _: refresh())  # undo announces itself only as a new slice
+            # A polygon is announced before it is painted.
+            layer.events.paint.connect(lambda _: QTimer.singleShot(0, refresh))
+            twin.events.paint.connect(lambda _: QTimer.singleShot(0, partial(_hand_over, twin, layer)))
         return twin
 
 
