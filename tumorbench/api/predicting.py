@@ -15,7 +15,7 @@ from tumorbench.errors import InputError, refuse
 from tumorbench.imaging.formats import find_images, stem
 from tumorbench.imaging.nifti import write_volume
 from tumorbench.imaging.volume import Volume
-from tumorbench.intake.record import Record
+from tumorbench.intake.returning import write_original
 from tumorbench.methods.model import Model
 from tumorbench.studies.values import case_values
 
@@ -64,9 +64,8 @@ def predict(
         return loaded.predict(case, scans, read_prompts(Path(prompts), case.id, scans[loaded].grid))
 
     def write(case: Case, prediction: Prediction) -> None:
-        write_volume(folder / f"{case.id}.nii.gz", labels := prediction.labels())
-        if record := Record.find(case.folder):  # a prepared case
-            write_volume(folder / "original" / f"{case.id}.nii.gz", record.onto_original(labels))
+        write_volume(folder / f"{case.id}.nii.gz", prediction.labels())
+        write_original(folder, case, prediction)
         if boxes:
             write_boxes(folder / "boxes", case.id, prediction)
         if question := loaded.recipe.question:

@@ -191,7 +191,7 @@ def _probed_dice(score: Scorer, sample: Sample) -> float:
 
 class Svm(OneChannel):
     recipe_type = SvmRecipe
-    sampling: Sampling = "band"
+    sampling: Sampling = "box"
     band: float = Field(3.8, gt=0, le=100)  # mm, inside and outside the contour together
     kernel: Kernel = "linear"
     cost: float = Field(1, ge=1e-6, le=1e6)  # of a squared error
