@@ -38,6 +38,11 @@ paper:
   title: Confidence-based Ensemble for GBM brain tumor segmentation
   data: private T1ce scans of recurrent glioblastoma
   cases: 20
+  departures:
+    - Boxes and clicks are simulated unless a file gives them, and the rim of a box counts as background.
+    - Intensities are standardised by the brain's median and spread, not by FreeSurfer.
+    - The paper gives no affinity for fuzzy connectedness. Ours fills holes, and has a prior that favours the box's centre.
+    - The discriminant's prior for the lesion is 0.2, and GrowCut's confidence compares the strengths of its two labels.
   published:
     f-measure:
       FC: {F-measure: "0.50 ± 0.16"}

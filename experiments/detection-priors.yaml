@@ -158,6 +158,12 @@ paper:
   title: Object Detection Improves Tumour Segmentation in MR Images of Rare Brain Tumours
   data: BraTS 2019
   cases: 330
+  departures:
+    - Unless the settings say YOLOv5, the detector is tumorbench's own, trained from scratch. The paper fine-tuned YOLOv5 from COCO.
+    - Slices are cropped to the head, and the percentiles are those of the head.
+    - The paper gives no width, batch, normalisation or decay for its U-Nets, so those are ours. 59,600 steps are its 100 epochs of 9,533 slices.
+    - DeepMedic has a leaky ReLU for PReLU, no dropout, and our decay of the learning rate.
+    - The controls and the 3D U-Net are not in the paper.
   published:
     table-2:
       FLAIR: {"Precision, without morphology": "0.577 ± 0.104", "Recall, without morphology": "0.899 ± 0.112", "Precision, with morphology": "0.599 ± 0.105", "Recall, with morphology": "0.927 ± 0.075"}

@@ -42,6 +42,11 @@ paper:
   title: Fully Automatic Binary Glioma Grading based on Pre-Therapy MRI using 3D Convolutional Neural Networks
   data: BraTS 2018 and three collections of The Cancer Imaging Archive
   cases: 549
+  departures:
+    - The segmenter has nnU-Net's plans and augmentation, and both networks share one split by patient.
+    - The paper gives no chance of dropping a channel, number of steps or widths of the grader, so those are ours.
+    - The grader takes the largest piece of the tumour, and in training the reference where there is one.
+    - The positive class is the dataset's HGG, where the paper's is glioblastoma. The logistic regression is not in the paper.
   published:
     dice:
       All four: {Dice: "88.53"}

@@ -84,6 +84,11 @@ paper:
   title: Investigating the Behaviour of Machine Learning Techniques to Segment Brain Metastases in Radiation Therapy Planning
   data: private T1ce scans of brain metastases
   cases: 45
+  departures:
+    - Boxes are simulated unless a file gives them, and the lesion is the study's target region.
+    - The V-Net has batch norm and a leaky ReLU. The paper gives no batch size, and not how it removed outliers; we clip at five deviations.
+    - Table 5 trains one V-Net, on the subset that the SVM chose, and not one for each of the 120.
+    - Pre-training learns the same target region as fine-tuning.
   published:
     table-1:
       n: {M1: "25", M2: "25"}

@@ -133,3 +133,20 @@ def test_gpus_side_by_side_buy_more_steps_in_the_same_time(choose, monkeypatch):
     alone = choose("10m", {"a": {}, "b": {"augment": False}})[0]["a"]["steps"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
     assert choose("10m", {"a": {}, "b": {"augment": False}})[0]["a"]["steps"] == pytest.approx(2 * alone, rel=0.1)
+
+
+def test_each_family_gets_its_share_and_keeps_its_own_settings(choose):
+    slices = {"method": "slice-unet"}
+    arms = {"a": {}, "b": slices, "c": slices | {"slices": "all"}, "d": slices | {"threshold": 0.3}}
+    choices, seconds = choose("15m", arms, target="WT")
+    assert 0.9 < seconds / 900 < 1
+    assert choices["b"] == choices["c"] == choices["d"] and "optimizer" not in choices["b"]
+    assert choices["a"]["steps"] == pytest.approx(choose("5m", target="WT")[0]["a"]["steps"], rel=0.06)
+    pinned = choose("15m", arms, target="WT", settings=["arms.a.steps=50"])[0]
+    assert "steps" not in pinned["a"] and pinned["b"]["steps"] > choices["b"]["steps"]
+
+
+def test_keeping_the_papers_optimizer_keeps_its_rate(choose):
+    study = {"base": {"method": "vnet"}, "target": "TC", "scaled_down": {"optimizer": "muon", "learning_rate": 0.01}}
+    assert choose("5m", **study)[0]["a"]["learning_rate"] == 0.01
+    assert "learning_rate" not in choose("5m", settings=["optimizer=adam"], **study)[0]["a"]

@@ -5,6 +5,7 @@ import shutil
 
 import nibabel
 import numpy as np
+import pydicom
 import pytest
 from dicoms import write_series
 from nibabel.affines import apply_affine
@@ -25,7 +26,7 @@ from tumorbench.intake.record import Record
 from tumorbench.intake.returning import original_series, write_original
 from tumorbench.intake.sequences import sequence_named
 from tumorbench.intake.spaces import grid_of, warp, warp_labels
-from tumorbench.intake.visit import Intake
+from tumorbench.intake.visit import Intake, Visit
 
 SPACING = 1.6  # a 4 mm phantom at 0.4 of its size, so that a case at 1 mm is small
 SECRETS = ("ller", "Phantom", "ID4711", "19990203", "20010405")
@@ -104,7 +105,15 @@ def test_dicom_visits_keep_their_patient_and_lose_his_name(tmp_path, head, cli):
     assert "ID4711" in key.read_text() and key.stat().st_mode & 0o077 == 0
     case = (dataset := open_dataset(out)).cases[0]
     prediction = Prediction.of_labels(read(case.folder, "seg"), dataset.scheme)
-    assert write_original(tmp_path / "masks", case, prediction, original_series([case])[case])
+    write_original(tmp_path / "masks", case, prediction, original_series([case])[case])
+    arms = {
+        "bright": {"method": "threshold", "channels": ["t1ce"], "rules": {"tumour": {"channel": "t1ce", "above": 1}}}
+    }
+    (study := tmp_path / "study.yaml").write_text(json.dumps({"split": {"folds": 1}, "arms": arms}))
+    model = tumorbench.run(study, out, out=tmp_path / "results") / "models/bright"
+    assert cli("predict", model, case.folder, "--out", tmp_path / "auto", "--rtstruct", "--key", key).code == 0
+    found = read_rtstruct(tmp_path / f"auto/{case.id}.dcm", series[0])["tumour"].array
+    assert found.any() and np.array_equal(found, read_volume(tmp_path / f"auto/original/{case.id}.nii.gz").array)
     exported = read_rtstruct(tmp_path / f"masks/{case.id}.dcm", series[0])["tumour"]
     assert dice(exported.array > 0, head["seg"] > 0) > 0.95
 
@@ -125,7 +134,7 @@ def test_dicom_visits_keep_their_patient_and_lose_his_name(tmp_path, head, cli):
 def test_rival_series_are_not_guessed_and_stop_no_other_case(tmp_path, head, cli):
     raw = tmp_path / "raw"
     export(raw / "ID4711", head, {"T1 Müller": "t1", "T1 sag": "t1ce"})
-    export(raw / "other", head, {"T1": "t1"}, PatientID="B22", PatientName="Other")
+    export(raw / "other", head, {"T1": "t1", "ADC": "t2"}, PatientID="B22", PatientName="Other")
     result = cli("prepare", raw, "--out", tmp_path / "out")
     assert result.code == 2 and "series 1 'T1 *', series 2 'T1 sag'" in result.err
     assert not any(secret in result.err for secret in SECRETS)
@@ -171,7 +180,49 @@ def test_a_study_runs_on_the_result_and_its_masks_go_back(tmp_path, head):
 def test_a_folder_used_again_for_the_next_patient_overwrites_nothing(tmp_path, head):
     raw, out = tmp_path / "incoming", tmp_path / "out"
     names = [tumorbench.prepare(save(raw, t1=head[name]), out, bias=False)[0].name for name in ("t1", "t1ce", "t1")]
-    assert names[0] == names[2] != names[1]
+    assert names[0] == names[2] and names[0].split("-")[0] != names[1].split("-")[0]
+
+
+def test_a_mask_and_a_row_that_the_user_added_stay(tmp_path, head):
+    raw, out = save(tmp_path / "raw", t1=head["t1"]), tmp_path / "out"
+    [case] = tumorbench.prepare(raw, out, bias=False)
+    added = shutil.copy(out / f"brain/{case.name}.nii.gz", case / f"{case.name}_seg.nii.gz")
+    header, row = (out / "cases.csv").read_text().splitlines()
+    rows = [f"{header},seg", f"{row},{case.name}/{added.name}", "own,own,elsewhere.nii.gz,"]
+    (out / "cases.csv").write_text("\n".join(rows))
+    with pytest.raises(InputError, match="was added"):
+        tumorbench.prepare(raw, out)
+    assert added.exists() and (out / "cases.csv").read_text().splitlines() == rows
+
+
+def test_structures_that_are_empty_or_of_no_interest_are_no_labels_and_no_error(tmp_path, head):
+    (series,) = export(tmp_path / "raw", head, {"T1 post": "t1ce"})
+    drawn = {"GTV boost": head["seg"] > 9, "GTV": head["seg"] > 0, "BODY": head["t1"] > 0}
+    write_rtstruct(path := tmp_path / "raw/rs.dcm", series, {n: Volume(mask, series.grid) for n, mask in drawn.items()})
+    content = pydicom.dcmread(path)
+    contour = content.ROIContourSequence[2].ContourSequence[0]
+    contour.ContourData = [value + 900 for value in contour.ContourData]
+    content.save_as(path)
+    [case] = tumorbench.prepare(tmp_path / "raw", tmp_path / "out", bias=False)
+    assert read(case, "seg").array.sum() == pytest.approx(drawn["GTV"].sum() * SPACING**3, rel=0.05)
+    with pytest.raises(InputError, match="'BODY' has a contour that lies on no slice"):
+        tumorbench.prepare(tmp_path / "raw", tmp_path / "other", labels={"body": "BODY"})
+
+
+def test_dates_in_any_form_are_starred_out():
+    visit = Visit("p", "v", secrets=["Smith"])
+    assert (
+        visit.discreet("holds 'GTV_190203', 'GTV 03Feb2019 smith', 'PTV 60'.") == "holds 'GTV_*', 'GTV * *', 'PTV 60'."
+    )
+
+
+@pytest.mark.parametrize("files", ["p1/5_t1_mprage p1/7_flair", "p1/MR_T1_a p2/MR_T1_a"])
+def test_files_whose_patient_is_in_doubt_are_refused(tmp_path, files):
+    for name in files.split():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.nii").touch()
+    with pytest.raises(InputError, match="list them in a table"):
+        file_visits(tmp_path, find_images(tmp_path), Intake())
 
 
 def test_bet_is_called_through_fslpy(tmp_path, head, monkeypatch):
@@ -210,7 +261,20 @@ def test_refusals(tmp_path, head, monkeypatch, files, options, message):
 
 
 NAMES = {
-    "t1": ["T1", "Ax T1 FSE", "t1_mprage_sag", "T1 pre contrast", "sub-01_T1w", "T1 w/o contrast", "T1 post-op"],
+    "t1": [
+        "T1",
+        "Ax T1 FSE",
+        "t1_mprage_sag",
+        "T1 pre contrast",
+        "sub-01_T1w",
+        "T1 w/o contrast",
+        "T1 post-op",
+        "T1 vor KM",
+        "T1 without gad",
+        "T1 non-CE",
+        "T1 sans gado",
+        "T1 before contrast",
+    ],
     "t1ce": ["AX T1+C", "T1 C+", "t1_tra_KM", "sub-01_ce-gad_T1w", "3D T1 POST GD", "t1c", "MPRAGE post", "T1Gd"],
     "t2": ["T2W_TSE", "Ax T2 PROPELLER", "sub-01_T2w"],
     "flair": ["T2 FLAIR", "t2_tirm_tra_dark-fluid", "3D_FLAIR", "x-t2f", "FLAIR +C"],
@@ -231,6 +295,7 @@ def test_sequence_names():
         ("A_T1_pre A_T1_post B_FLAIR labels/B_seg", {}, ["a: t1 t1ce", "b: flair seg"]),
         ("p/visit1/T1w p/visit2/T1w q/visit1/T1w", {}, ["p: t1", "p: t1", "q: t1"]),
         ("p/2020-01-05/t1 p/2021-01-05/t1", {}, ["p: t1", "p: t1"]),
+        ("p/pre_T1 p/post_T1", {}, ["p: t1 t1ce"]),
         ("p/T1/scan p/FLAIR/scan", {}, ["p: flair t1"]),
         ("x y x_seg", {"t1": "*"}, ["x: t1 seg", "y: t1"]),
         ("p/T1_a p/T1_b p/adc", {"t1ce": "*_b", "adc": "adc"}, ["p: adc t1 t1ce"]),

@@ -26,6 +26,7 @@ from tumorbench.priors.prompting import Prompting
 from tumorbench.priors.simulation import simulate_prompts
 
 SMALL = {"width": 16, "stages": 2, "lean": True, "kernel_size": 3, "patch": 8, "batch": 2, "steps": 5}
+ROC = {"kind": "roc", "name": "roc", "title": "ROC", "of": ["a"]}
 BRIGHT = {"method": "threshold", "rules": {"TC": RULES["ET"]}}
 
 
@@ -62,6 +63,7 @@ def test_a_target_is_that_region_of_the_reference(phantoms, tmp_path):
         ({"arms": {"a": {}, "b": {"start_from": "a", "split": {"folds": 2}}}}, "takes a, which has another split"),
         ({"arms": {"a": {}, "b": {"start_from": "a", "width": 8}}}, "whose network or channels differ"),
         ({"arms": {"a": BRIGHT, "b": {"start_from": "a"}}}, "whose network or channels differ"),
+        ({"target": None, "arms": {"a": BRIGHT}, "report": [ROC]}, "curves of arm a are of one region"),
         ({"arms": {"a": {"start_from": "a"}}}, "Break the circle"),
         ({"arms": {"a": {"train_on": "glioma"}}}, "--data glioma=DIR"),
         ({"arms": {"a": {"drop_channels": ["adc"]}}}, "has no channel 'adc'"),
@@ -80,6 +82,15 @@ def test_a_patient_in_both_datasets_is_refused_under_any_name(phantoms, tmp_path
         shutil.copy(path, tmp_path / "glioma/HGG/Phantom_3_000" / path.name.replace("0_004", "3_000"))
     with pytest.raises(InputError, match=r"patient of case Phantom_(0_004|3_000) is in the training data too"):
         tumorbench.dry_run("metastases", phantoms, cohorts={"pretraining": tmp_path / "glioma"}, out=tmp_path / "out")
+
+
+def test_a_repeated_patient_is_found_by_the_scans_that_both_have(phantoms, tmp_path):
+    (case := tmp_path / "rare/Other_1").mkdir(parents=True)
+    for name in ("flair", "seg"):
+        shutil.copy(phantoms / f"HGG/Phantom_0_004/Phantom_0_004_{name}.nii.gz", case / f"Other_1_{name}.nii.gz")
+    study = write_study(tmp_path, missing_scans=True, arms={"all": {}, "flair": {"channels": ["flair"]}})
+    with pytest.raises(InputError, match="patient of case Other_1 is in the training data too, as Phantom_0_004"):
+        tumorbench.dry_run(study, phantoms, cohorts={"rare": case.parent}, out=tmp_path / "out")
 
 
 @pytest.fixture(scope="module")
@@ -175,6 +186,7 @@ def test_drawn_boxes_are_replayed_and_are_no_leak(phantoms, tmp_path):
         out = tumorbench.run(study, phantoms, out=tmp_path / "out")
         mask = load(out / f"predictions/e/cv/{found[0].id}.nii.gz")
         assert mask[box].sum() == mask.sum() > 0
+    assert len(list(out.glob(".store/steps/fit-*"))) == 3  # the fold that never saw that case is not fitted again
     assert not record(out)["arms"]["e"]["from_reference"]
     assert "drawn.csv" not in (out / "models/e/model.json").read_text()
     with pytest.raises(InputError, match="--prompts"):

@@ -160,6 +160,8 @@ def test_a_lesion_takes_nothing_from_another_and_refining_cleans_it(work):
     work.run("growcut", [work.box(*BOXES[0])])
     assert np.array_equal(work.labels[before > 0], before[before > 0])
     work.labels[12, 24, 26], work.labels[6, 9, 11] = 0, 1
+    with pytest.raises(InputError, match="would delete"):
+        work.refine(1, 40, 0)
     work.refine(1, 1, 1)
     assert (work.labels[12, 24, 26], work.labels[6, 9, 11]) == (1, 0) and dice(work.labels == 1, LARGE) > 0.95
 
@@ -250,8 +252,8 @@ def test_a_study_gives_its_masks_and_its_model_outlines_as_it_predicted(results)
 
 def test_predict_reads_dicom_and_writes_an_rtstruct(results, series, tmp_path, cli, phantoms):
     code = cli("predict", results / "models/flair", series, "--out", tmp_path / "out", "--rtstruct").code
-    mask = read_volume(tmp_path / "out/series.nii.gz").array
-    structures = read_rtstruct(tmp_path / "out/series.dcm", *find_series(series))
+    mask = read_volume(*(tmp_path / "out").glob("series-??????.nii.gz")).array
+    structures = read_rtstruct(*(tmp_path / "out").glob("series-??????.dcm"), *find_series(series))
     assert code == 0 and mask[LARGE].all() and np.array_equal(structures["WT"].array, mask > 0)
     refused = cli("predict", results / "models/bright", series, "--out", tmp_path / "out")
     assert refused.code == 2 and "--series flair=NUMBER" in refused.err

@@ -7,6 +7,7 @@ from tumorbench.errors import InputError
 
 if TYPE_CHECKING:
     from tumorbench.api.comparing import compare
+    from tumorbench.api.delineating import delineate
     from tumorbench.api.diagnosing import doctor
     from tumorbench.api.exporting import export
     from tumorbench.api.inspecting import check, plan
@@ -24,6 +25,7 @@ __all__ = [
     "check",
     "clean",
     "compare",
+    "delineate",
     "doctor",
     "dry_run",
     "export",
@@ -45,6 +47,7 @@ _MODULES = {
     "check": "inspecting",
     "clean": "tending",
     "compare": "comparing",
+    "delineate": "delineating",
     "doctor": "diagnosing",
     "dry_run": "running",
     "export": "exporting",

@@ -194,7 +194,10 @@ class Delineation:
         """Opening removes specks and spurs, and closing fills gaps."""
         margins = [int(closing_mm / step) + 1 for step in self.grid.spacing]
         box = grown(bounding_box(self.labels == lesion), margins, self.grid.shape)
-        self._paint(lesion, box, open_and_close(self.labels[box] == lesion, self.grid.spacing, opening_mm, closing_mm))
+        refined = open_and_close(before := self.labels[box] == lesion, self.grid.spacing, opening_mm, closing_mm)
+        if before.any() and not refined.any():
+            raise InputError(f"An opening of {opening_mm:g} mm would delete {self.name(lesion)}. Lower it.")
+        self._paint(lesion, box, refined)
 
     def remove(self, lesion: int) -> None:
         self._erase(lesion)

@@ -112,7 +112,9 @@ def _of_study(
     case, masks = _of_dataset(dataset.targeting(target) if target else dataset, stem(first))
     grid = case.read().grid
     return case, masks | {
-        f.parent.parent.name: read_mask(f, grid) for f in fitting if f.parent.name == first.parent.name
+        f.parent.parent.name: read_mask(f, grid)
+        for f in fitting
+        if (f.parent.name if f.parent.name in further else MAIN) == role
     }
 
 
@@ -120,11 +122,14 @@ def _structures(root: Path, case: LoadedCase) -> Masks:
     assert case.series
     masks: Masks = {}
     for number, path in enumerate((p for p in find_rtstructs(root) if drawn_on(p, [case.series])), 1):
+        unreadable: dict[str, InputError] = {}
         try:
-            for name, mask in read_rtstruct(path, case.series).items():
+            for name, mask in read_rtstruct(path, case.series, unreadable).items():
                 masks[f"{name} (set {number})" if name in masks else name] = mask.array
         except InputError as error:  # nobody asked for it, so it must not keep the scan from opening
-            say(f"Not shown: {error}")
+            unreadable[""] = error
+        for cause in unreadable.values():
+            say(f"Not shown: {cause}")
     return masks
 
 

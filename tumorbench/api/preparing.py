@@ -10,7 +10,7 @@ from tumorbench.data.discovery import is_table
 from tumorbench.engine.parallel import map_threads
 from tumorbench.engine.progress import say
 from tumorbench.engine.step import digest
-from tumorbench.engine.store import _hash_file as hash_file
+from tumorbench.engine.store import hash_file
 from tumorbench.errors import InputError, refuse
 from tumorbench.imaging.dicom import find_series
 from tumorbench.imaging.formats import SUFFIX, find_images

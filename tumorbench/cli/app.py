@@ -11,6 +11,7 @@ import typer
 
 import tumorbench
 from tumorbench.cli import output, preparing
+from tumorbench.cli.viewing import Series, view
 from tumorbench.engine.failures import explain, is_lack_of_memory
 from tumorbench.errors import InputError, refuse
 
@@ -138,7 +139,7 @@ def tissues(
 @app.command()
 def predict(
     model: Annotated[Path, typer.Argument(help="A folder such as results/NAME/models/ARM, or a model of nnU-Net v2.")],
-    scans: Annotated[Path, typer.Argument(metavar="INPUT", help="A case's folder, or a dataset.")],
+    scans: Annotated[Path, typer.Argument(metavar="INPUT", help="A case's folder, a DICOM series or a dataset.")],
     out: Out,
     exact: Annotated[bool, typer.Option("--exact", help="Use nnU-Net's sliding window with all flips.")] = False,
     probabilities: Annotated[
@@ -150,6 +151,11 @@ def predict(
     ] = None,
     boxes: Annotated[bool, typer.Option("--boxes", help="Also write each slice's boxes as YOLO text files.")] = False,
     dataset: DatasetName = None,
+    series: Series = None,
+    rtstruct: Annotated[bool, typer.Option("--rtstruct", help="For a DICOM series, also write an RTSTRUCT.")] = False,
+    key: Annotated[
+        Path | None, typer.Option(help="For --rtstruct on prepared cases: their key, if it has moved.")
+    ] = None,
 ) -> None:
     """Segment scans. Each mask has the grid and header of its scan."""
     written = tumorbench.predict(
@@ -158,6 +164,9 @@ def predict(
         out,
         exact=exact,
         probabilities=probabilities,
+        series=series or (),
+        rtstruct=rtstruct,
+        key=key,
         dataset=dataset,
         force=force,
         prompts=prompts,
@@ -267,6 +276,9 @@ def doctor(site: SiteFile = None) -> None:
     print("\n".join(f"{name:12}{fact}" for name, fact in found["facts"].items()))
     refuse(found["problems"])
     print("No problems.")
+
+
+app.command()(view)
 
 
 def main() -> None:

@@ -7,9 +7,9 @@ from typing import Self
 
 from tumorbench.data.case import Case, Prediction, Scan, Source, as_image
 from tumorbench.data.names import scan_name
+from tumorbench.engine.step import digest
 from tumorbench.errors import InputError, refuse
 from tumorbench.imaging.dicom import Series, find_series, read_series
-from tumorbench.imaging.formats import SUFFIX, find_images
 from tumorbench.imaging.rtstruct import write_rtstruct
 from tumorbench.imaging.volume import Volume
 
@@ -47,16 +47,6 @@ class LoadedCase(Case):
         return replace(self, images={scans[0]: self.images[UNNAMED]}) if lone else self
 
 
-def dicom_cases(path: Path, choices: Sequence[str], scans: Sequence[str], required: bool) -> list[Case]:
-    """For a model that needs `scans`. Unless DICOM is asked for, other images go first, and this is empty."""
-    required = required or bool(choices)
-    others = not required and (SUFFIX.search(path.name) if path.is_file() else path.is_dir() and find_images(path))
-    case = None if others else dicom_case(path, choices)
-    if required and case is None:
-        raise InputError(f"{path}: holds no DICOM series, which --rtstruct and --series need. Give a series' folder.")
-    return [case.named_for(scans)] if case else []
-
-
 def dicom_case(root: Path, choices: Sequence[str] = ()) -> LoadedCase | None:
     """From a folder, or from one file of a series. Each choice is [CHANNEL=]NUMBER. None if there is no series."""
     if root.is_file():
@@ -92,7 +82,7 @@ def dicom_case(root: Path, choices: Sequence[str] = ()) -> LoadedCase | None:
         if array.min() == array.max():
             raise InputError(f"{series.name}: every voxel has the same value. Choose another series.")
         volumes[images[name]] = Volume(as_image(array) if array.dtype.kind == "f" else array, first.grid)
-    name = root.resolve().name
+    name = f"{root.resolve().name}-{digest(str(first.header.SeriesInstanceUID))[:6]}"  # many folders are called DICOM
     return LoadedCase(name, name, images, volumes=volumes, series=first)
 
 

@@ -36,6 +36,12 @@ def read_prompts(path: Path, case_id: str, grid: Grid) -> list[Prompt]:
     return [_prompt(lesion, grid, path) for _, lesion in rows.groupby("lesion", sort=False)]
 
 
+def rows_of(path: Path, case_id: str) -> str:
+    """All that the file says of one case, for a key."""
+    table = _table(path)
+    return repr(table.loc[table["case"] == case_id, NAMES + WORLD + INDEX].to_numpy().tolist())
+
+
 def prompted_cases(path: Path) -> list[str]:
     return list(_table(path)["case"].unique())
 

@@ -49,7 +49,7 @@ class Store:
         stamps = {path: _stamp(path) for path in paths}
         new = [path for path, stamp in stamps.items() if stamp not in known]
         if new:
-            known.update(zip((stamps[path] for path in new), map_threads(_hash_file, new), strict=True))
+            known.update(zip((stamps[path] for path in new), map_threads(hash_file, new), strict=True))
             write_json(memory, known)
         return {path: known[stamp] for path, stamp in stamps.items()}
 
@@ -64,6 +64,6 @@ def _stamp(path: Path) -> str:
     return digest(str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def _hash_file(path: Path) -> str:
+def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]

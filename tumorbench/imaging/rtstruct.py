@@ -36,8 +36,11 @@ def drawn_on(path: Path, candidates: Sequence[Series]) -> list[Series]:
         return _drawn_on(_open(path), candidates)
 
 
-def read_rtstruct(path: Path, series: Series) -> dict[str, Volume]:
-    """A mask of 0 and 1 on the series' grid for each structure, by name. Points and lines are left out."""
+def read_rtstruct(path: Path, series: Series, unreadable: dict[str, InputError] | None = None) -> dict[str, Volume]:
+    """A mask of 0 and 1 on the series' grid for each structure, by name. Points and lines are left out.
+
+    A structure that does not fit the slices is an error, unless `unreadable` is given to take it.
+    """
     with leniently():
         content = _open(path)
         if not _drawn_on(content, [series]):
@@ -48,8 +51,13 @@ def read_rtstruct(path: Path, series: Series) -> dict[str, Volume]:
             for roi in content.StructureSetROISequence:
                 name, contours = roi.get("ROIName") or f"ROI {roi.ROINumber}", drawn.get(roi.ROINumber, ())
                 closed = [each for each in contours if each.ContourGeometricType.startswith("CLOSED")]
-                if closed or not contours:
-                    masks[f"{name} ({roi.ROINumber})" if name in masks else name] = _mask(name, closed, series)
+                try:
+                    if closed or not contours:
+                        masks[f"{name} ({roi.ROINumber})" if name in masks else name] = _mask(name, closed, series)
+                except InputError as error:
+                    if unreadable is None:
+                        raise
+                    unreadable[name] = error
         except (AttributeError, ValueError, TypeError, OSError, EOFError):
             raise InputError(f"The RTSTRUCT of {series.name} is truncated or damaged. Export it again.") from None
     return masks

@@ -30,7 +30,8 @@ class Tiling(Settings):
         if self.whole_in_multiples_of is None:
             return self.patch
         sides = zip(shape, self.whole_in_multiples_of, self.patch, strict=True)
-        return tuple(1 if edge == 1 else math.ceil(min(size, LARGEST_EDGE) / step) * step for size, step, edge in sides)
+        largest = LARGEST_SLICE if self.patch[0] == 1 else LARGEST_EDGE
+        return tuple(1 if edge == 1 else math.ceil(min(size, largest) / step) * step for size, step, edge in sides)
 
     def _starts(self, shape: Sequence[int]) -> list[list[int]]:
         """Tiles overlap by half or more, and are spread evenly over the image once it is padded to a tile."""
@@ -63,4 +64,4 @@ class Tiling(Settings):
         return len(self.passes(shape)) * math.prod(edge + self.margin // 2 for edge in self.tile(shape))
 
 
-LARGEST_EDGE = 192
+LARGEST_EDGE, LARGEST_SLICE = 192, 1024

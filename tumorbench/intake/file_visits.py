@@ -26,6 +26,13 @@ Files = dict[str, list[Path]]  # by role
 
 
 def file_visits(root: Path, images: Sequence[Path], intake: Intake) -> list[Visit]:
+    visits = _found(root, images, intake)
+    for visit in visits:
+        visit.nameless = visit.name == name_key((root if root.is_dir() else root.parent).absolute().name)
+    return visits
+
+
+def _found(root: Path, images: Sequence[Path], intake: Intake) -> list[Visit]:
     try:
         known = None if intake.sequences and not is_table(root) else recognise(root)
     except InputError:
@@ -56,7 +63,31 @@ def file_visits(root: Path, images: Sequence[Path], intake: Intake) -> list[Visi
         raise InputError(f"{unknown[0]}: its name does not say which sequence it is. {remedy}")
     if unknown:
         say(f"{len(unknown)} images name no sequence and are left out, such as {unknown[0]}. {remedy}")
-    return [_visit(folder, case, files, chosen) for (folder, case), files in sorted(_joined(groups).items())]
+    _refuse_doubtful(joined := _joined(groups))
+    return [_visit(folder, case, files, chosen) for (folder, case), files in sorted(joined.items())]
+
+
+def _refuse_doubtful(groups: dict[tuple[Path, str], Files]) -> None:
+    """What comes before a sequence's name may be a series' number or a protocol, and not a patient."""
+    remedy = "Name the files by patient and sequence alone, or list them in a table."
+    by_folder, by_case = defaultdict(list), defaultdict(list)
+    for (folder, case), files in groups.items():
+        if scans := set(files) - {LABELS, BRAIN}:
+            by_folder[folder].append(scans)
+            home = folder.parent if folder.name.casefold() in _FILLERS else folder
+            of_visit = _VISIT.fullmatch(home.name.casefold()) or _DATE.fullmatch(home.name)
+            if case and not (of_visit or case in " ".join(re.findall(r"[^\W_]+", name_key(home.name)))):
+                by_case[case].append(folder)
+    for folder, found in by_folder.items():
+        if 1 < len(found) == sum(map(len, found)) == len(set().union(*found)):
+            raise InputError(
+                f"{folder}: its scans' names start differently. They may be one patient's or several. {remedy}"
+            )
+    for case, (first, *others) in by_case.items():
+        if others:
+            raise InputError(
+                f"{first} and {others[0]}: both have scans named '{case}', of one patient or two. {remedy}"
+            )
 
 
 def _case(name: str, patterns: Sequence[str]) -> str:

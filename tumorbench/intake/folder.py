@@ -1,6 +1,7 @@
 """The prepared dataset on disk: its cases, and the table and description by which it is read."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from tumorbench.data.names import usual_order
 from tumorbench.data.tables import read_table, write_table
 from tumorbench.engine.files import write_json, write_text
 from tumorbench.engine.progress import say
-from tumorbench.engine.store import _hash_file as hash_file
+from tumorbench.engine.store import hash_file
 from tumorbench.errors import InputError
 from tumorbench.imaging.nifti import write_volume
 from tumorbench.imaging.volume import Volume
@@ -39,6 +40,9 @@ def is_done(out: Path, case: str, visit: Visit, made_from: str) -> bool:
     if old.made_from == made_from and len(present) == len(old.files):
         return True
     remedy = f"Move {out / case} away to prepare it afresh."
+    targets = (_file(case, name) for name in (*visit.scans, LABELS))
+    if added := [name for name in targets if name not in old.files and (out / name).exists()]:
+        raise InputError(f"{out / added[0]} was added, and preparing the case again would replace it. {remedy}")
     if edited := [name for name in present if hash_file(out / name) != old.files[name]]:
         raise InputError(f"{out / edited[0]} was edited, and preparing the case again would undo that. {remedy}")
     had = {*old.originals, *[LABELS] * (_file(case, LABELS) in old.files)}
@@ -90,12 +94,19 @@ def write_index(out: Path, visits: dict[str, Visit]) -> None:
     earlier = read_table(out / TABLE, ["case"]).to_dict("records") if (out / TABLE).exists() else []
     added = {row["case"]: {name: cell for name, cell in row.items() if cell} for row in earlier}
     names = [*usual_order(sorted({name for record in records for name in record.originals})), LABELS]
-    rows = []
+    rows: list[dict[str, Any]] = []
     for record in records:
         case = record.case
         files = {name: _file(case, name) if _file(case, name) in record.files else None for name in names}
         metadata = {**record.metadata, **added.get(case, {}), **(visits[case].metadata if case in visits else {})}
-        rows.append({"case": case, "patient": patient_of(case), **files} | metadata | files)
+        rows.append(
+            {"case": case, "patient": patient_of(case), **files} | metadata | {n: f for n, f in files.items() if f}
+        )
+    # A row of the user's own has no record. One of ours whose folder is gone names files that are not there.
+    ours = {record.case for record in records}
+    rows += [
+        row for case, row in added.items() if case not in ours and not any(_file(case, n) in row.values() for n in row)
+    ]
     write_table(out / TABLE, pd.DataFrame(rows, dtype=object).dropna(axis=1, how="all").fillna(""))
 
     path = out / DESCRIPTION

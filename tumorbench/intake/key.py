@@ -9,7 +9,7 @@ import pandas as pd
 from tumorbench.data.case import Source
 from tumorbench.data.tables import read_table, write_table
 from tumorbench.engine.step import digest
-from tumorbench.engine.store import _hash_file as hash_file
+from tumorbench.engine.store import hash_file
 from tumorbench.errors import InputError
 from tumorbench.imaging.dicom import Series, find_series
 from tumorbench.intake.visit import Raw, Visit, files_of
@@ -44,6 +44,7 @@ class Key:
             files = [raw.path for raw in visit.scans.values() if isinstance(raw, Source) and raw.path.is_file()]
             contents = sorted(map(hash_file, set(files))) or [""]
             person, marks = digest(visit.patient), [digest(visit.patient, visit.name, each) for each in contents]
+            person = digest(marks) if visit.nameless else person
             case = next((known[mark] for mark in marks if mark in known and known[mark] not in names), None)
             if case is None:
                 # A study's UID or a scan goes into it, so that trying all of a hospital's IDs does not undo it.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -72,11 +72,19 @@ def read_labels(
         drawn = [read_mask(visit.labels, scans, notes)] if visit.labels else []
         fits = visit.scheme and drawn and set(label_values(drawn[0].volume.array)) <= set(visit.scheme.labels)
         return drawn, visit.scheme if fits else None
+    unreadable: dict[str, InputError] = {}
     found = [
         (name, mask, series, path)
         for path, series in visit.structures
-        for name, mask in read_rtstruct(path, series).items()
+        for name, mask in read_rtstruct(path, series, unreadable).items()
+        if mask.array.any()  # a planning system's template lists structures that nobody drew
     ]
+    for name, error in unreadable.items():
+        if chosen_as([name], intake.labels) if intake.labels else _TUMOUR.search(name):
+            raise error
+    if not (found or unreadable):
+        notes.append("nothing is drawn in its RTSTRUCT, which is left out.")
+        return read_labels(replace(visit, structures=[]), scans, intake, notes)
     listed = ", ".join(f"'{name}'" for name, *_ in found) or "nothing"
     choices = intake.labels
     if not choices:

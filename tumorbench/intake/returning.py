@@ -34,10 +34,10 @@ def original_series(cases: Sequence[Case], key: Path | None = None) -> dict[Case
     return found
 
 
-def write_original(out: Path, case: Case, prediction: Prediction, series: "Series | None" = None) -> bool:
-    """original/CASE.nii.gz and, given its series, the RTSTRUCT CASE.dcm. False for a case that was not prepared."""
+def write_original(out: Path, case: Case, prediction: Prediction, series: "Series | None" = None) -> None:
+    """For a prepared case: original/CASE.nii.gz and, given its series, the RTSTRUCT CASE.dcm."""
     if (record := Record.find(case.folder)) is None:
-        return False
+        return
     labels = record.onto_original(prediction.labels())
     write_volume(out / "original" / f"{case.id}.nii.gz", labels)
     if series:
@@ -46,4 +46,3 @@ def write_original(out: Path, case: Case, prediction: Prediction, series: "Serie
         regions = prediction.scheme.region_masks(labels.array)
         masks = {name: Volume(mask, labels.grid) for name, mask in regions.items()}
         write_rtstruct(out / f"{case.id}.dcm", series, masks, "AUTOMATIC")
-    return True

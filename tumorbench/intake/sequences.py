@@ -19,7 +19,10 @@ _FLAIR = _words(r"(?:t2w?)?flair|t2f|da(?:rk)? ?fl(?:uid)?")
 _AFTER = _words(
     r"t1 ?(?:c|ce|gd)|(?:t1)?post(?! ?op)(?:contrast|gad?)?|ce|gd|gad|gado[a-z]*|contrast|km|c ?\+|(?<=\+) ?c"
 )
-_BEFORE = _words(r"t1n|t1pre|pre(?! ?op)(?:contrast|gad?)?|nativ?e?|(?:non?|wo|w o|without|ohne) ?(?:c|contrast|gd|km)")
+_BEFORE = _words(
+    r"t1n|t1pre|pre(?! ?op)(?:contrast|gad?)?|nativ?e?|"
+    r"(?:non?|wo|w o|without|before|ohne|vor|pr(?:ae|ä)|avant|sans|sin|senza) ?(?:c|ce|contrast[eo]?|gd|gad[a-z]*|km)"
+)
 _OTHER = _words(
     r"loc|locali[sz]er|scout|survey|(?<=.)sub(?! \d)|subtraction|mip|map|adc|dwi|dti|swi|swan|perf[a-z]*|"
     r"dsc|dce|bold|tof|mra|t2 ?(?:\*|star|s|gre|ffe|fl2d)|hemo|stir|ciss|fiesta|spine|phase|pve|pveseg"
@@ -27,7 +30,10 @@ _OTHER = _words(
 _TIRM = _words("tirm")  # FLAIR or STIR
 _BRAIN = _words(r"(?:brain|bet) ?mask")
 _LABELS = _words(r"seg|segm|segmentation|dseg|labels?|(?:tumou?r|lesion)? ?mask|gtv|roi|truth")
-_TECHNICAL = _words(r"ax|axial|tra|sag|sagittal|cor|coronal|[23]d|tse|fse|se|(?:acq|ce|rec|run|desc|space) [a-z\d]+")
+_TECHNICAL = _words(
+    r"(?:pre|post)(?! ?op)(?: ?(?:contrast|gad?|gd))?|"
+    r"ax|axial|tra|sag|sagittal|cor|coronal|[23]d|tse|fse|se|(?:acq|ce|rec|run|desc|space) [a-z\d]+"
+)
 
 
 def _spaced(name: str) -> str:

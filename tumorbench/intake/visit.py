@@ -50,6 +50,7 @@ class Visit:
     metadata: Mapping[str, str] = field(default_factory=dict)
     identity: Mapping[str, str] = field(default_factory=dict)  # for the key alone
     secrets: Sequence[str] = ()  # what no message may hold
+    nameless: bool = False  # its files lie in INPUT itself, whose name may serve the next patient too
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -66,7 +67,8 @@ class Visit:
         for path in sorted(map(str, self.files), key=len, reverse=True):
             text = text.replace(path, "a file")
         secrets = "|".join(map(re.escape, sorted(self.secrets, key=len, reverse=True)))
-        dates = r"(?<!\d)(\d{8,}|\d{1,4}([-./_])\d\d?\2\d{2,4})(?!\d)"
+        month = r"\d\d?\W?(?:jan|feb|m[aä]r|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]*\W?\d{2,4}"
+        dates = rf"(?<!\d)(\d{{6,}}|\d{{1,4}}([-./_])\d\d?\2\d{{2,4}}|{month})(?!\d)"
         hidden = re.compile(f"{secrets}|{dates}", re.IGNORECASE)
         return _QUOTED.sub(lambda quoted: hidden.sub("*", quoted[0]), text)
 

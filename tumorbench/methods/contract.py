@@ -144,8 +144,8 @@ class Recipe(Settings):
         return [name for name in scans_needed(self.usable(scans)) if name not in scans]
 
     def files(self, case: Case) -> list[Path]:
-        """Those that it reads for a case, beside its channels."""
-        return [Path(self.prompting.file)] if self.prompting and self.prompting.file else []
+        """Those that it reads for a case, beside its channels and prompts."""
+        return []
 
     @property
     def takes_boxes(self) -> bool:
@@ -193,6 +193,8 @@ class Fit:
 
 
 class LearnedRecipe(Recipe):
+    seeded: ClassVar[bool] = True  # whether the seed changes what it learns
+
     @abstractmethod
     def fit(self, job: Fit, folder: Path) -> None:
         """Write what `load` needs into folder/model, and what a report shows into folder/training.json, last."""

@@ -28,6 +28,7 @@ class Plane(Settings):
 
 
 class DiscriminantRecipe(SampledRecipe):
+    seeded = False
     scales: tuple[float, ...]
     prior: float
 

@@ -25,6 +25,8 @@ class Size(Settings):
 
 
 class EllipsoidRecipe(SampledRecipe):
+    seeded = False
+
     def sample(self, scan: Scan) -> Sample:
         """The Dice of every size."""
         assert scan.target is not None

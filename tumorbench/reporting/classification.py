@@ -43,9 +43,13 @@ def _answers(cited: Cited[spec.Classification], name: str) -> Answers | None:
     probability, empty = (cited.by_seed(name, key) for key in (PROBABILITY, NO_TUMOUR))
     rows = pd.concat([probability, empty[empty > 0] * np.nan]).rename("probability").reset_index()
     cases, positive = results.cases_in(cited.cohort), str(target["positive"])
-    labels = cases[column].reindex(rows["case"], fill_value="").to_numpy()
-    known = rows.assign(truth=labels == positive, patient=rows["case"].map(cases["patient"]))[labels != ""]
-    others = set(results.cases[column]) - {"", positive}
+    labels = cases[column].reindex(rows["case"], fill_value="").str.casefold().to_numpy()
+    known = rows.assign(truth=labels == positive.casefold(), patient=rows["case"].map(cases["patient"]))[labels != ""]
+    others = [
+        name
+        for key, name in {v.casefold(): v for v in results.cases[column]}.items()
+        if key not in ("", positive.casefold())
+    ]
     classes = others.pop() if len(others) == 1 else f"not {positive}", positive
     return Answers(known, column, classes, rows["case"].nunique() - known["case"].nunique()) if len(known) else None
 

@@ -104,16 +104,17 @@ def tests(cited: Cited[spec.Tests]) -> Iterator[Table]:
 
 
 def correlations(cited: Cited[spec.Correlations]) -> Iterator[Table]:
-    item, rows = cited.item, []
+    item, rows, sizes = cited.item, [], []
     for arm in item.of:
         pairs = [cited.by_case(item.boxes, own).align(cited.by_case(arm, other), "inner") for own, other in CORRELATED]
         if count := _counts([first for first, _ in pairs]):
             found = (a.corr(b) if len(a) > 2 and min(a.nunique(), b.nunique()) > 1 else math.nan for a, b in pairs)
             rows.append([arm, count, *map(number, found)])
+            sizes.append(len(pairs[0][0]))
     if rows:
         columns = [f"Box {own} and {cited.label(other)}" for own, other in CORRELATED]
         note = f"Pearson's r over n cases, between the boxes of {item.boxes} and each arm's segmentation."
-        few = ["With under 10 cases, almost any r can arise by chance."] * (len(pairs[0][0]) < 10)
+        few = ["With under 10 cases, almost any r can arise by chance."] * (min(sizes) < 10)
         yield Table(item.name, cited.title, ["Arm", "n", *columns], rows, [note, *few])
 
 

@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, get_args
@@ -24,6 +24,8 @@ from tumorbench.studies.study import Study
 AIM = 0.97  # of the budget, since the speed of a machine wanders
 MAX_PREDICTION_SHARE = 0.1  # flips are given up before prediction takes more of the time
 
+OF_AN_OPTIMIZER = ("learning_rate", "schedule", "warmup")  # these go where the one that they suit is replaced
+OF_A_KIND = {"method", "configuration", "detector", "backbone", "size"}
 PREDICTION_SETTINGS = {"flips", "tiles", "predict_with", "threshold", "boxes", "prompts", "padding"}
 
 
@@ -43,7 +45,7 @@ def carry_over(study: Study, budget: Mapping[str, Any]) -> Choices:
             name: {key for key in arm.asked | asked if arm.asked.get(key) != asked.get(key)}
             for name, asked in (budget["asked"] if same is None else {same: arm.asked}).items()
         }
-        alike = {name: keys for name, keys in candidates.items() if not keys & {"method", "configuration"}}
+        alike = {name: keys for name, keys in candidates.items() if not keys & OF_A_KIND}
         if alike:
             name = min(alike, key=lambda name: len(alike[name] - PREDICTION_SETTINGS))
             own = alike[name] | {key for key in pinned if key in study.file.base}
@@ -109,17 +111,20 @@ class BudgetPlanner:
             best = higher
         return best
 
-    def _fixed(self, arms: Iterable[str]) -> set[str]:
+    def _fixed(self, arms: Collection[str]) -> set[str]:
         """The settings that the user gave, or that differ between these arms."""
         first, *others = (self.methods[arm].model_dump() for arm in arms)
-        return {*self.study.pinned, *(key for key in first if any(each[key] != first[key] for each in others))}
+        owners = {"", *(self.study.arms[arm].of for arm in arms)}
+        pinned = {key for owner, _, key in (name.rpartition(".") for name in self.study.pinned) if owner in owners}
+        return pinned | {key for key in first if any(each[key] != first[key] for each in others)}
 
     def _settings(self, arms: Sequence[str], rung: Rung) -> Choices:
         choices, fixed = {}, self._fixed(arms)
         for arm, method in ((arm, self.methods[arm]) for arm in arms):
             fingerprint, known = self.estimator.data[arm].fingerprint, type(method).model_fields.keys() - fixed
             scaled = method.budgeted(rung, fingerprint, None)[0] and self.study.file.scaled_down
-            asked = {key: value for key, value in (scaled or {}).items() if key in known}
+            spared = OF_AN_OPTIMIZER if "optimizer" in fixed & self.study.file.scaled_down.keys() else ()
+            asked = {key: value for key, value in (scaled or {}).items() if key in known and key not in spared}
             method = method.parse(method.model_dump(exclude_unset=True) | asked, "scaled_down")
             optimizer = getattr(method, "optimizer", None) if "optimizer" in method.model_fields_set | fixed else None
             sizes, filled = method.budgeted(rung, fingerprint, optimizer)
@@ -169,7 +174,7 @@ class BudgetPlanner:
 
     def _require(self, fitted: "_Fitted") -> Choices:
         if fitted.lacking:
-            pinned = self.study.pinned & {"steps", "patch"}
+            pinned = {name.rpartition(".")[2] for name in self.study.pinned} & {"steps", "patch"}
             remedy = "Raise it, or drop the --set that fixes a size." if pinned else "Raise it."
             least = duration(self.budget + fitted.lacking / AIM + 1)
             raise InputError(f"--budget: this study needs {least} or more on this machine. {remedy}")

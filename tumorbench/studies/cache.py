@@ -49,6 +49,7 @@ class CaseCache:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._hashes: dict[Path, str] = {}
+        self._prompts: dict[tuple[str, str], str] = {}
 
     def hash_files(self, cases: Iterable[Case], context: Sequence[Channel]) -> None:
         paths = [
@@ -116,11 +117,18 @@ class CaseCache:
     def read(self, case: Case, channels: Sequence[Channel]) -> Scan:
         return read_channels(case, channels, partial(self._map_tissues, case))
 
-    def files(self, cases: Sequence[Case], recipe: Recipe) -> list[list[tuple[str, str]]]:
-        """For each case, the names and hashes of what a recipe reads beside its channels."""
-        paths = [recipe.files(case) for case in cases]
-        self._hashes |= self.store.content_hashes({path for own in paths for path in own if path not in self._hashes})
-        return [[(path.name, self._hashes[path]) for path in own] for own in paths]
+    def given(self, case: Case, recipe: Recipe) -> list[Any]:
+        """For a key: what a recipe reads of a case beside its channels. Other cases' prompts are no part of that."""
+        if new := [path for path in recipe.files(case) if path not in self._hashes]:
+            self._hashes |= self.store.content_hashes(new)
+        parts: list[Any] = [(path.name, self._hashes[path]) for path in recipe.files(case)]
+        if recipe.prompting and (file := recipe.prompting.file):
+            from tumorbench.data.prompt_files import rows_of  # pandas is slow to import
+
+            if (file, case.id) not in self._prompts:
+                self._prompts[file, case.id] = digest(rows_of(Path(file), case.id))
+            parts.append(self._prompts[file, case.id])
+        return parts
 
     def scan(self, case: Case, recipe: Recipe, seed: int, to_learn: bool = False) -> Scan:
         """All that a recipe is given of a case. Only what learns, or says that it looks, gets the reference."""
@@ -150,7 +158,7 @@ class CaseCache:
         inputs = (
             case.id,
             self.content(case, recipe.channels, labels=True),
-            self.files([case], recipe),
+            self.given(case, recipe),
             tumour and tumour.name,
         )
         entry = self.store.entry("cases", [training_case.VERSION, recipe.sample_identity(), inputs])

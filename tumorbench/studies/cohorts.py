@@ -51,7 +51,7 @@ class StudyData:
     split_source: str | None  # the file that gave it
     scored: LabelScheme  # the dataset's, with the study's regions. Every cohort's labels are read as these.
     joined: Sequence[tuple[str, str]]  # cases that turned out to be one patient's
-    outside: Sequence[str]  # the cohorts that are datasets of their own
+    outside: Mapping[str, str]  # the cohorts that are datasets of their own, with their titles
     trained_on: Collection[str]  # the cohorts that arms are trained on in place of the folds
 
     @cached_property
@@ -67,6 +67,11 @@ class StudyData:
     @property
     def everyone(self) -> list[Case]:
         return [case for cohort in self.cohorts.values() for case in cohort.cases]
+
+    @property
+    def with_t1(self) -> list[Case]:
+        """Those that can have tissue maps."""
+        return [case for case in self.everyone if "t1" in case.images]
 
     @cached_property
     def _by_id(self) -> dict[str, dict[str, Case]]:
@@ -92,7 +97,7 @@ def open_study_data(
     channels = _channels_of_all_arms(study, datasets[MAIN])
     used = [name for name in datasets[MAIN].channels if name in scans_needed(channels)] or [datasets[MAIN].channels[0]]
     surveys = _survey(study, datasets, used, channels, cache)
-    datasets, joined = _join_patients(study, datasets, surveys, cache)
+    datasets, joined = _join_patients(study, datasets, used, surveys, cache)
     main, outside = datasets[MAIN], {role: dataset for role, dataset in datasets.items() if role != MAIN}
     judged = list(filter(study.judges, main.cases))
     aside = set_aside(study, judged, outside, main.description.synthetic)
@@ -139,10 +144,8 @@ def open_study_data(
             )
         cohorts = {name: Cohort(cases) for name, cases in members.items() if cases}
         fingerprint = take_fingerprint([surveys[case] for case in members[CV]], used, len(main.scheme.values))
-        scored_outside = [name for name in outside if name not in trained_on]
-        return StudyData(
-            main, cohorts, split, surveys, fingerprint, key, source, scored, joined, scored_outside, trained_on
-        )
+        titles = {name: dataset.description.title for name, dataset in outside.items()}
+        return StudyData(main, cohorts, split, surveys, fingerprint, key, source, scored, joined, titles, trained_on)
 
     divided = {settings: divide(settings) for settings in dict.fromkeys(arm.split for arm in study.arms.values())}
     return {name: divided[arm.split] for name, arm in study.arms.items()}
@@ -205,11 +208,17 @@ def _channels_of_all_arms(study: Study, dataset: Dataset) -> list[Channel]:
 
 
 def _join_patients(
-    study: Study, datasets: Mapping[str, Dataset], surveys: dict[Case, Survey], cache: CaseCache
+    study: Study, datasets: Mapping[str, Dataset], used: Sequence[str], surveys: dict[Case, Survey], cache: CaseCache
 ) -> tuple[dict[str, Dataset], list[tuple[str, str]]]:
     """One scan under two names is one patient, and so stays on one side of every split."""
     cases = [case for dataset in datasets.values() for case in dataset.cases if study.judges(case)]
     hashes, alike = [surveys[case].voxel_hash for case in cases], cache.alike([surveys[case] for case in cases])
+    # A case is known by its first channel. Where that differs among them, those that share another are compared on it.
+    for name in {next(name for name in used if name in case.images) for case in cases} - {used[0]}:
+        numbers = [number for number, case in enumerate(cases) if name in case.images]
+        bare = [replace(cases[number], reference=None) for number in numbers]
+        found = map_threads(partial(cache.survey, names=[name], scheme=datasets[MAIN].scheme, context=()), bare)
+        alike += [[numbers[place] for place in pair] for pair in cache.alike(found)]
     firsts = [cases[number] for number in same_person(cases, hashes, alike)]
     joined = [
         (case, first)

@@ -143,7 +143,7 @@ class Estimator:
         wanted = [settings for recipe in recipes.values() for settings in computed_tissues(recipe)]
         if (compared := compared_tissues(self.study, recipes)) is not None:
             wanted += both_inputs(compared)
-        everyone = next(iter(self.data.values())).everyone
+        everyone = next(iter(self.data.values())).with_t1
         for settings in wanted:
             if settings not in self._tissue_seconds:
                 missing = [c for c in everyone if not self.cache.tissue_folder(c, settings).is_dir()]

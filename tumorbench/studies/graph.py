@@ -75,7 +75,7 @@ class Graph:
         self._refuse_unserved()
         if (settings := compared_tissues(self.study, self.recipes)) is not None:
             parents = {str(each.input): self._tissues(each) for each in both_inputs(settings)}
-            names, inputs = [case.id for case in self.main.everyone], {"tissues": settings.plain()}
+            names, inputs = [case.id for case in self.main.with_t1], {"tissues": settings.plain()}
             self.agreement = _step("agreement", {"cases": names}, parents, "compare tissue maps", inputs)
         self._made: dict[tuple[str, int], Trial] = {}
         for seed in self.study.seeds:
@@ -124,7 +124,7 @@ class Graph:
 
     def _refuse_unserved(self) -> None:
         if self.study.file.missing_scans:
-            readers = [recipe for recipe in self.recipes.values() if recipe.channels]
+            readers = [r for arm, r in self.recipes.items() if r.channels and not self.study.arms[arm].upstream]
             unserved = (case for case in self.main.everyone if readers and all(r.lacking(case.images) for r in readers))
             refuse([case.lacks(readers[0].lacking(case.images)[0]) for case in unserved])
 
@@ -146,19 +146,21 @@ class Graph:
         recipe = self.recipes[arm].in_training()
         if not (self.study.questions or self.study.file.missing_scans or cohort != CV):
             return ids
-        question = recipe.question
-        return tuple(
-            case.id
-            for case in self.data[arm].cases(cohort, ids)
-            if not recipe.lacking(case.images) and (question.answer(case) if question else case.reference) is not None
-        )
+        question, first = recipe.question, self.study.arms[arm].upstream[: recipe.learns_from_upstream]
+
+        def serves(case: Case) -> bool:
+            needed = [recipe, *(self.recipes[name] for name in first if not (question and case.reference))]
+            known = question.answer(case) if question else case.reference
+            return known is not None and not any(each.lacking(case.images) for each in needed)
+
+        return tuple(case.id for case in self.data[arm].cases(cohort, ids) if serves(case))
 
     def _given(self, arm: str, cohort: str, ids: Ids) -> dict[str, Any]:
         """For a key: what a recipe reads of these cases beside their channels, if anything."""
         cases = self.data[arm].cases(cohort, ids)
-        if not (cases and self.recipes[arm].files(cases[0])):
+        if not (cases and self.cache.given(cases[0], self.recipes[arm])):
             return {}
-        return {"files": digest(self.cache.files(cases, self.recipes[arm]))}
+        return {"given": digest([self.cache.given(case, self.recipes[arm]) for case in cases])}
 
     def _arm_facts(self, arm: str) -> dict[str, Any]:
         """What all steps of an arm need, worked out once."""
@@ -176,7 +178,7 @@ class Graph:
         return facts
 
     def _tissue_step(self, settings: Tissues) -> Step:
-        scans = sorted(self._case_content(case, (Channel(name="t1"),), False) for case in self.main.everyone)
+        scans = sorted(self._case_content(case, (Channel(name="t1"),), False) for case in self.main.with_t1)
         identity = {"tissues": settings.plain(), "scans": digest(scans)}
         return _step("tissues", identity, {}, f"tissue maps: {settings.summary()}", {})
 
@@ -229,7 +231,7 @@ class Graph:
             )
         training = subset(data, cohort, pool, arm.method.training_size, arm.split, trial.seed)
         learned_from = {
-            "seed": trial.seed,
+            "seed": trial.seed if recipe.seeded else 0,
             "fold": fold,
             "training": self._content(data, cohort, training, recipe.channels, True),
             "validation": self._content(data, cohort, validation, recipe.channels, True),
@@ -302,7 +304,9 @@ class Graph:
         return self._inner(first, Assignment(CV, cases), models, outer)
 
     def _inner(self, first: Trial, assigned: Assignment, models: Sequence[Step], outer: int) -> Step:
-        step = self._prediction(first, assigned, models, {}, f"within fold {outer}")
+        cases = self.data[first.arm].cases(CV, assigned.ids)
+        served = {c.id: assigned.models[c.id] for c in cases if not self.recipes[first.arm].lacking(c.images)}
+        step = self._prediction(first, Assignment(CV, served), models, {}, f"within fold {outer}")
         return replace(step, inputs={**step.inputs, "keep_confidence": False})
 
     def _prediction(
@@ -344,8 +348,15 @@ class Graph:
         settings |= {
             name: True for name, arms in (("curves", self._curved), ("lesions", self._by_lesion)) if of in arms
         }
+        if of in self._curved and not self.recipes[trial.arm].scheme.binary:
+            raise InputError(
+                f"{self.study.source}: report: the curves of arm {of} are of one region. Name it, as in "
+                f"`target: {next(iter(data.scored.regions))}`."
+            )
         parents, inputs = {"prediction": trial.predictions[cohort]}, {"arm": trial.arm, "cohort": cohort}
-        return _step("score", settings, parents, f"score {trial.name}, {cohort}", inputs)
+        step = _step("score", settings, parents, f"score {trial.name}, {cohort}", inputs)
+        # Curves need the confidence, for which a network may have to run again.
+        return replace(step, gpus=parents["prediction"].gpus, bundle=trial.name) if of in self._curved else step
 
 
 def _taken(trial: Trial, cohort: str) -> dict[str, Step]:

@@ -19,6 +19,8 @@ from tumorbench.own_code import import_named
 from tumorbench.studies.cohorts import StudyData
 from tumorbench.studies.study import Arm, Study
 
+# What a study file has for these stands in for what the paper had, so its `departures` tell of them in words.
+STAND_INS = ("detector", "boxes", "clicks")
 Choices = dict[str, dict[str, Any]]  # by arm: the settings that a budget chose
 
 
@@ -123,7 +125,7 @@ def departures(study: Study, data: StudyData, recipes: Mapping[str, Recipe]) -> 
             continue
         with suppress(InputError):  # a --set may be just what lets the arm run on this data
             expected, actual = theirs.resolve(data.fingerprint, data.dataset.scheme).summary(), recipes[arm].summary()
-            for name in (name for name in expected if name in actual):
+            for name in (name for name in expected if name in actual and name not in STAND_INS):
                 arms[name, expected[name], actual[name]].append(study.arms[arm].of)
     for (name, then, now), named in arms.items():
         rows.append((name if len(named) == len(recipes) else f"{name} ({', '.join(dict.fromkeys(named))})", then, now))

@@ -115,7 +115,8 @@ class Publisher:
     def _model(self, trial: Trial, folder: Path) -> None:
         data, recipe, fits = self.graph.data[trial.arm], self.graph.recipes[trial.arm], trial.fits
         dataset, upstream = data.dataset, trial.upstream
-        sources = dataset.cases[0].images
+        sources, method = dataset.cases[0].images, self.graph.study.methods[trial.arm]
+        cases = data.cohorts[cohort := method.training_cohort or CV].cases
         manifest = Manifest(
             written_by=f"tumorbench {version('tumorbench')}",
             recipe=recipe.published().plain(),
@@ -125,15 +126,18 @@ class Publisher:
             layout=dataset.description.model_copy(update={"case": ".+", "table": None}),
             stacked_channels={name: s.index for name, s in sources.items() if s.count == len(dataset.channels)},
             stored_as=self._stored_as,
-            traits=Traits.pooled([data.surveys[case].traits for case in data.cohorts[CV].cases]) if fits else None,
+            traits=Traits.pooled([data.surveys[case].traits for case in cases]) if fits else None,
         )
         write_json(self._new(folder / MANIFEST), manifest.plain())
-        count = len({case for step in fits for case in step.inputs["training"]}) or len(data.cohorts[CV].cases)
+        count = len({case for step in fits for case in step.inputs["training"]}) or len(cases)
+        told = {"start": ", after the weights of {}", "choice": ", of which it used those that {} kept"}
+        title = data.outside.get(cohort, dataset.description.title)
         card = model_card(
             trial.name,
             recipe,
             len(fits),
-            f"{dataset.description.title}, {count} cases",
+            f"{title}, {count} cases"
+            + "".join(told[role].format(arm) for role, arm in reversed(method.sources.items())),
             any(self.graph.recipes[arm].prompting for arm in self.graph.study.behind(trial.arm)),
         )
         write_text(self._new(folder / "README.md"), card)
@@ -277,7 +281,7 @@ class Publisher:
             "protocol": {name: getattr(graph.protocol, name) for name in ("title", "text", "metrics")},
             "split_file": data.split_source,
             "joined": data.joined,
-            "outside": data.outside,
+            "outside": [name for name in data.outside if name not in data.trained_on],
             "regions": list(data.scored.regions),
             "recipes": {arm: recipe.plain() for arm, recipe in self.recipes.items()},
             "summaries": {arm: self._summary(arm) for arm in self.recipes},

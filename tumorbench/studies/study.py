@@ -55,7 +55,7 @@ class Study:
     file: StudyFile
     arms: Mapping[str, Arm]  # point by point, in the file's order
     seeds: Sequence[int]
-    pinned: frozenset[str]  # the arm settings that are swept, or given with --set
+    pinned: frozenset[str]  # the arm settings that are swept, or given with --set; for one arm, ARM.KEY
     written: Mapping[str, Any]  # the base and arms as they were before any --set
 
     @cached_property
@@ -201,7 +201,12 @@ def _unknown_keys(point: Point, file: StudyFile, source: str) -> list[str]:
 
 
 def _arm_settings(keys: Sequence[Sequence[str]]) -> Iterator[str]:
-    return (name for key in keys for name in {"base": key[1:2], "arms": key[2:3]}.get(key[0], ()))
+    """An arm's own are ARM.KEY."""
+    return (
+        ".".join(key[1 : 2 + (key[0] == "arms")])
+        for key in keys
+        if key[1 + (key[0] == "arms") :] and key[0] in ("base", "arms")
+    )
 
 
 def _without_effect(keys: Sequence[Sequence[str]], file: StudyFile) -> list[str]:

@@ -65,7 +65,7 @@ class Work:
 
     def _tissues(self, step: Step, folder: Path) -> None:
         settings = Tissues(**step.settings["tissues"])
-        map_threads(lambda case: self.cache.tissue_maps(case, settings).size, self.graph.main.everyone, step.label)
+        map_threads(lambda case: self.cache.tissue_maps(case, settings).size, self.graph.main.with_t1, step.label)
 
     def _agreement(self, step: Step, folder: Path) -> None:
         def differing(case: Case) -> dict[str, Any]:
@@ -73,7 +73,7 @@ class Work:
             raw, zscored = (dominant_tissue(self.cache.tissue_maps(case, settings)) for settings in inputs)
             return {"case": case.id, "differing": np.count_nonzero(raw != zscored) / np.count_nonzero(raw)}
 
-        write_json(folder / "agreement.json", map_threads(differing, self.graph.main.everyone, step.label))
+        write_json(folder / "agreement.json", map_threads(differing, self.graph.main.with_t1, step.label))
 
     def _learned(self, step: Step) -> LearnedRecipe:
         recipe = self.graph.recipes[step.inputs["arm"]]
@@ -87,13 +87,12 @@ class Work:
         return map_threads(partial(prepare, recipe=recipe, tumour=tumour), cases, label)
 
     def _cases(self, step: Step, part: str) -> list[Case]:
-        data = self._data(step)
-        cases = data.cases(step.inputs["cohort"], step.inputs[part])
+        cases = self._data(step).cases(step.inputs["cohort"], step.inputs[part])
         for parent in self._parents(step, "choice") if part == "training" else ():
             if not (path := parent / "model" / KEPT).exists():
                 raise InputError(f"arm {step.inputs['arm']}: cases_from names an arm that chooses no cases. Remove it.")
             kept = read_json(path)
-            cases = [case for case in cases if data.surveys[case].voxel_hash in kept]
+            cases = [case for case in cases if self.cache.content(case, (), labels=True) in kept]
         return cases
 
     def _preprocess(self, step: Step, folder: Path) -> None:
@@ -121,13 +120,13 @@ class Work:
         if not (folder / LOG).exists():
             self.train(step, folder)
         # Hashes of voxels, since the hash of a short patient ID is easily undone.
-        hashes = {case.id: self._data(step).surveys[case].voxel_hash for case in self._cases(step, "training")}
-        seen = set(hashes.values())
+        seen = {self._data(step).surveys[case].voxel_hash for case in self._cases(step, "training")}
         earlier = [parent / "model" for role in ("start", "choice") for parent in self._parents(step, role)]
         for source in (*earlier, *self._parents(step, "tumour")):
             seen.update(read_json(source / SEEN))
         if (folder / CHOSEN).exists():
-            write_json(folder / "model" / KEPT, sorted(hashes[name] for name in read_json(folder / CHOSEN)))
+            kept = self._data(step).cases(step.inputs["cohort"], read_json(folder / CHOSEN))
+            write_json(folder / "model" / KEPT, sorted(self.cache.content(case, (), labels=True) for case in kept))
         write_json(folder / "model" / SEEN, sorted(seen))
         self._learned(step).tidy(folder)
 
