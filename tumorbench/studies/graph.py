@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
+from tumorbench.data.case import Case
 from tumorbench.engine.step import Step, digest
 from tumorbench.errors import InputError, refuse
 from tumorbench.evaluation.protocols import protocol_named
