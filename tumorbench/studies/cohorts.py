@@ -118,6 +118,8 @@ def open_study_data(
 
     def divide(settings: SplitSettings) -> StudyData:
         pool = [case for case in judged if case.id not in gone and large_enough(case, settings.min_voxels)]
+        if small := len(judged) - len(gone) - len(pool):
+            say(f"split.min_voxels leaves out {small} cases with under {settings.min_voxels} voxels.")
         key = digest(settings.model_dump(exclude_defaults=True), [(case.id, case.patient) for case in pool])
         absent = [*study.file.exclude, *({case.id for case in judged} - {case.id for case in pool})]
         split, source = given_split(main, pool, settings, absent) or (None, None)
