@@ -34,6 +34,7 @@ from tumorbench.training.optimizers import make_optimizer
 from tumorbench.training.sampler import PatchSampler
 from tumorbench.training.team import ALONE, Team
 
+TIMED_SLICES = 24  # one alone would be mostly overhead
 VALIDATION_BYTES = 2**28  # of cases to keep on the device
 STEP_BYTES = 12  # of GPU memory for each element of a batch's feature maps, with room to spare
 
@@ -187,7 +188,9 @@ def measure(recipe: SegmenterRecipe, job: Fit, shape: Sequence[int], seconds: fl
 def time_prediction(recipe: NetworkRecipe, shape: Sequence[int], seconds: float) -> float:
     """Seconds for a voxel of a tile."""
     tiling = recipe.tiling.model_copy(update={"flips": 2})
-    image = np.random.default_rng(0).standard_normal((len(recipe.channels), *tiling.tile(shape)), np.float32)
+    depth, *edges = tiling.tile(shape)
+    depth = min(shape[0], TIMED_SLICES) if depth == 1 else depth
+    image = np.random.default_rng(0).standard_normal((len(recipe.channels), depth, *edges), np.float32)
     networks = [make_network(recipe, best_device()).eval().main_output]
     tile = time_calls(lambda _: predict_logits(networks, image, tiling, best_device()), seconds)
     return tile / tiling.voxels_computed(image.shape[1:])
