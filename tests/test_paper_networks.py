@@ -184,5 +184,5 @@ def test_dropout_follows_the_papers_rule_and_spares_validation(tmp_path):
     draw = sampler(tmp_path, recipe("unet3d", patch=8, batch=400, augment=False, drop_channels=["t1", ["t2", "flair"]]))
     t1, t1ce, t2, flair = (draw(0)[0].flatten(2) == 0).all(2).float().T
     assert not t1ce.any() and not (t2 * flair).any()
-    assert [each.mean() for each in (t1, t2, flair, t1 * t2)] == pytest.approx([0.5, 0.25, 0.25, 0.125], abs=0.06)
+    assert [each.mean() for each in (t1, t2, flair, t1 * t2)] == pytest.approx([1 / 2, 1 / 3, 1 / 3, 1 / 6], abs=0.06)
     assert replace(draw, learning=False)(0)[0].flatten(2).any(2).all()

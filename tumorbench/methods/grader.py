@@ -75,6 +75,7 @@ class GraderRecipe(ClassifierRecipe, SteppedRecipe):
 class Grader(Classifier, Optimised):
     recipe_type = GraderRecipe
     family = "grader"
+    weight = 0.2  # it has one example for each case, where a segmenter has every voxel
     size: int = Field(112, ge=32, le=256, multiple_of=16)
     width: int = Field(64, ge=1, le=256)
     kernel_size: Literal[3, 5, 7] = 7

@@ -65,6 +65,7 @@ class SteppedRecipe(LearnedRecipe):
 class SteppedMethod(Method):
     # A budget gives the arms of one family the same sizes and steps.
     family: ClassVar[str]
+    weight: ClassVar[float] = 1  # of each fit, in sharing out the time
     steps: PositiveInt = 250_000
 
     def budgeted(

@@ -85,7 +85,7 @@ class BudgetPlanner:
             chosen |= self._require(self._climb(arms, chosen, counts[number] / sum(counts[number:])))
         return chosen
 
-    def _fits(self, arms: Sequence[str]) -> int:
+    def _fits(self, arms: Sequence[str]) -> float:
         data, recipes = self.estimator.data, resolve_recipes(self.study, self.estimator.data, {}, arms)
         folds = {
             fit_key(self.study.arms[arm], recipe, data[arm]): 1
@@ -94,7 +94,7 @@ class BudgetPlanner:
             for arm, recipe in recipes.items()
             if isinstance(recipe, SteppedRecipe)
         }
-        return sum(folds.values())
+        return sum(folds.values()) * self.methods[arms[0]].weight
 
     def _climb(self, arms: Sequence[str], settled: Choices, share: float) -> "_Fitted":
         lowest = self._settings(arms, LADDER[0])

@@ -93,5 +93,5 @@ class PatchSampler:
             for channel in compress(image, self.masked):
                 channel.mul_(inside)
         for number, group in enumerate(self.settings.dropped if self.learning else ()):
-            if (draw := streams.of(f"drop {number}").integers(2 * len(group))) < len(group):
+            if (draw := streams.of(f"drop {number}").integers(len(group) + 1)) < len(group):
                 image[group[draw]] = 0
