@@ -186,7 +186,7 @@ def test_drawn_boxes_are_replayed_and_are_no_leak(phantoms, tmp_path):
         out = tumorbench.run(study, phantoms, out=tmp_path / "out")
         mask = load(out / f"predictions/e/cv/{found[0].id}.nii.gz")
         assert mask[box].sum() == mask.sum() > 0
-    assert len(list(out.glob(".store/steps/fit-*"))) == 3  # the fold that never saw that case is not fitted again
+    assert len(list(out.glob(".store/steps/fit-*/model"))) == 3  # the fold that never saw that case is not fitted again
     assert not record(out)["arms"]["e"]["from_reference"]
     assert "drawn.csv" not in (out / "models/e/model.json").read_text()
     with pytest.raises(InputError, match="--prompts"):

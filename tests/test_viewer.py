@@ -17,7 +17,7 @@ from support import RULES, save
 import tumorbench
 from tumorbench.api.delineating import WouldOverwriteError, delineate
 from tumorbench.cli.viewing import view
-from tumorbench.data.prompt_files import read_prompts
+from tumorbench.data.prompt_files import prompted_cases, read_prompts
 from tumorbench.errors import InputError
 from tumorbench.evaluation.sizes import size_of
 from tumorbench.imaging.dicom import find_series
@@ -101,7 +101,7 @@ def test_the_window_goes_from_a_series_to_an_exported_mask(drive, series, tmp_pa
     name, volume, diameter, _ = json.loads((tmp_path / "table.json").read_text())[1]
     assert (name, float(volume)) == ("Lesion 2", pytest.approx(np.sum(mask == 2) * 1.28e-3, abs=1e-3))
     assert float(diameter) == pytest.approx(10, abs=1.5)
-    first, second = read_prompts(tmp_path / "prompts.csv", "series", found.grid)
+    first, second = read_prompts(tmp_path / "prompts.csv", *prompted_cases(tmp_path / "prompts.csv"), found.grid)
     assert first.foreground == ((12, 24, 26),) and second.box == (slice(7, 16), slice(36, 57), slice(46, 67))
 
 

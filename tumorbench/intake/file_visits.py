@@ -39,7 +39,7 @@ def _found(root: Path, images: Sequence[Path], intake: Intake) -> list[Visit]:
         if is_table(root):
             raise
         known = None
-    if known and (is_table(root) or not (known.faults or known.ignored)):
+    if known and (is_table(root) or not (known.faults or known.ignored or _misread(known))):
         refuse(known.problems)
         return _of_dataset(known)
     groups: dict[tuple[Path, str], Files] = defaultdict(lambda: defaultdict(list))
@@ -65,6 +65,12 @@ def _found(root: Path, images: Sequence[Path], intake: Intake) -> list[Visit]:
         say(f"{len(unknown)} images name no sequence and are left out, such as {unknown[0]}. {remedy}")
     _refuse_doubtful(joined := _joined(groups))
     return [_visit(folder, case, files, chosen) for (folder, case), files in sorted(joined.items())]
+
+
+def _misread(known: Dataset) -> bool:
+    """A layout takes post_T1 for the T1 of a case called post."""
+    named = ((name, sequence_named(stem(source.path))) for case in known.cases for name, source in case.images.items())
+    return ("t1", "t1ce") in named
 
 
 def _refuse_doubtful(groups: dict[tuple[Path, str], Files]) -> None:
