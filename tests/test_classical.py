@@ -176,7 +176,7 @@ def test_no_other_size_of_ellipsoid_scores_better(scans, tmp_path):
 
 @pytest.mark.parametrize("kind", METHODS)
 def test_each_method_finds_small_lesions_and_only_in_boxes(kind, scans, tmp_path):
-    recipe, (scan, *others) = resolved(kind), scans
+    recipe, (scan, *others) = resolved(kind, **{"sampling": "band"} if kind is Svm else {}), scans
     assert type(recipe).model_validate_json(recipe.model_dump_json()) == recipe
     healthy = replace(scan, id="healthy", prompts=[], target=scan.target & False)
     predict = fitted(recipe, [*others, healthy], tmp_path)

@@ -205,6 +205,6 @@ def test_yolov5_is_fine_tuned_from_given_weights_and_finds_the_tumour(phantoms, 
     assert torch.equal(next(YOLOv5("n", str(weights)).parameters()), next(theirs.parameters()))
     with pytest.raises(InputError, match="not those of yolov5s"):
         YOLOv5("s", str(weights))
-    tuned = {"optimizer": "muon", "learning_rate": 0.005, "steps": 100, "spacing": 3, "slices": "tumour"}
+    tuned = {"optimizer": "muon", "learning_rate": 0.005, "steps": 200, "spacing": 2.5, "slices": "tumour"}
     out = detector_study(phantoms, tmp_path, detector="yolov5", size="n", pretrained=str(weights), **tuned)
     assert pd.read_csv(out / "scores.csv").query("metric == 'recall'")["value"].mean() > 0.5

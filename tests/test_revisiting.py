@@ -10,7 +10,7 @@ from support import RULES, TINY, dice, edit, load, record, snapshot, write_study
 import tumorbench
 from tumorbench.data.phantoms import Phantoms, write_phantoms
 from tumorbench.errors import InputError
-from tumorbench.methods import network_runtime, stepped, unet
+from tumorbench.methods import network_runtime, stepped
 from tumorbench.studies import cohorts, graph
 
 SMALL = {"split": {"test": 2, "folds": 2}, "base": TINY | {"steps": 10}, "arms": {"a": {}, "b": {"width": 4}}}
@@ -37,7 +37,7 @@ def upgrade(monkeypatch):
     """New step versions, another planner and another way to split."""
     for kind in ("fit", "preprocess", "predict"):
         monkeypatch.setitem(graph.VERSIONS, kind, graph.VERSIONS[kind] + 1)
-    monkeypatch.setattr(unet, "epoch_lengths", lambda steps: (2, 1))
+    monkeypatch.setattr(stepped, "epoch_lengths", lambda steps: (2, 1))
     split = cohorts.split_cases
     monkeypatch.setattr(
         cohorts, "split_cases", lambda cases, s, source: split(cases, s.model_copy(update={"seed": 9}), source)

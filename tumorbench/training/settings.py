@@ -34,7 +34,9 @@ class Training(Settings):
     nesterov: bool = True
     tumour_slices: bool = False  # whether a 2D network sees only slices that hold tumour
     margin: int = 0  # of the input around the patch, for a network whose convolutions do not pad
-    dropped: tuple[tuple[int, ...], ...] = ()  # groups of channels; a sample lacks any one of each, or none, all as often
+    dropped: tuple[
+        tuple[int, ...], ...
+    ] = ()  # groups of channels; a sample lacks any one of each, or none, all as often
 
     @property
     def input_patch(self) -> tuple[int, ...]:
