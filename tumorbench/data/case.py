@@ -11,7 +11,7 @@ from tumorbench.data.labels import LabelScheme, Translation
 from tumorbench.data.prompts import Prompt
 from tumorbench.errors import InputError, refuse
 from tumorbench.imaging.formats import named_as, read_volume, read_volumes
-from tumorbench.imaging.volume import Box, Grid, Volume, bounding_box, box_shape, enclosing, overlap, within
+from tumorbench.imaging.volume import Box, Grid, Volume, bounding_box, box_shape, enclosing, lying_in, overlap, within
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class Prediction:
         """Of one label, without the confidence that is next to 0. Most of it is, and would fill the disk."""
         confidence = self.confidence[-1] * (self.confidence[-1] >= NEGLIGIBLE)
         part = bounding_box(confidence > 0)
-        box = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(part, self.box, strict=True))
+        box = lying_in(part, self.box)
         return replace(self, confidence=np.stack([1 - confidence[part], confidence[part]]), box=box)
 
     def foreground(self, box: Box | None = None) -> np.ndarray:

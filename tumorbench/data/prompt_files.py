@@ -1,6 +1,5 @@
 """Boxes and clicks in a CSV file, for any number of cases."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -11,6 +10,7 @@ from nibabel.affines import apply_affine
 
 from tumorbench.data.prompts import Prompt, Voxel
 from tumorbench.data.tables import as_numbers, read_table, write_table
+from tumorbench.engine.store import hash_file
 from tumorbench.errors import InputError
 from tumorbench.imaging.volume import Grid
 from tumorbench.settings import suggest
@@ -64,12 +64,11 @@ def write_prompts(path: Path, case_id: str, grid: Grid, prompts: Sequence[Prompt
 def _table(path: Path) -> pd.DataFrame:
     if not path.is_file():
         raise InputError(f"{path}: no such file of boxes and clicks. Correct the path.")
-    with path.open("rb") as file:
-        return _parse(path, hashlib.file_digest(file, "sha256").digest())
+    return _parse(path, hash_file(path))
 
 
 @lru_cache(4)
-def _parse(path: Path, content: bytes) -> pd.DataFrame:
+def _parse(path: Path, content: str) -> pd.DataFrame:
     """With all six coordinates as numbers, NaN where not given. `content` only keys the cache."""
     found = [name.casefold() for name in read_table(path, NAMES).columns]
     given = [name for names in (WORLD, INDEX) if set(names) <= set(found) for name in names]

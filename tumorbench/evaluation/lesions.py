@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from tumorbench.imaging.volume import bounding_box
+from tumorbench.imaging.volume import bounding_box, enclosing
 
 LESION_COLUMNS = ("volume_mm3", "dice", "precision", "recall")
 
@@ -33,8 +33,7 @@ def match_lesions(prediction: np.ndarray, reference: np.ndarray, dilations: int,
         touching = [piece for piece in np.unique(pieces[place][own]) if piece]
         matched.update(touching)
         if np.count_nonzero(reference[place] & own) > ignored_voxels:
-            sides = zip(place, *(piece_boxes[piece - 1] for piece in touching), strict=True)
-            wide = tuple(slice(min(s.start for s in side), max(s.stop for s in side)) for side in sides)
+            wide = enclosing([place, *(piece_boxes[piece - 1] for piece in touching)])
             lesions.append((np.isin(pieces[wide], touching), reference[wide] & (territories[wide] == number)))
     return Matching(lesions, count - len(matched))
 

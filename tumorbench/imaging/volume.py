@@ -164,6 +164,11 @@ def within(box: Box, outer: Box) -> Box:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
 
 
+def lying_in(part: Box, outer: Box) -> Box:
+    """The reverse of `within`: on the grid, from an index into an array that fills `outer`."""
+    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(part, outer, strict=True))
+
+
 def grown(box: Box, margins: Sequence[int], shape: Sequence[int]) -> Box:
     """By so many voxels on each side, as far as the grid goes."""
     sides = zip(box, margins, shape, strict=True)

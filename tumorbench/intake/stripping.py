@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from tumorbench.errors import InputError
 from tumorbench.imaging.formats import read_volume
+from tumorbench.imaging.fsl import require_program
 from tumorbench.imaging.nifti import write_volume
 from tumorbench.imaging.resampling import resample
 from tumorbench.imaging.volume import Volume
@@ -93,12 +94,7 @@ def _under(surface: Surface, padded: np.ndarray, depths: range) -> np.ndarray:
 
 
 def require_bet() -> None:
-    if not Path(os.environ.get("FSLDIR", ""), "bin", "bet").is_file():
-        raise InputError("--strip bet needs $FSLDIR/bin/bet. Set FSLDIR, or leave the option out.")
-    try:
-        import fsl.wrappers  # noqa: F401
-    except ImportError:
-        raise InputError("--strip bet needs fslpy. Install it with: pip install fslpy") from None
+    require_program("bet", "--strip bet", "leave the option out")
 
 
 def run_bet(scan: Volume) -> np.ndarray:

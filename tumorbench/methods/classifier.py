@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from tumorbench.data.case import NO_TUMOUR, PROBABILITY, Case, Prediction, Scan
 from tumorbench.errors import InputError
-from tumorbench.imaging.volume import Box, bounding_box
+from tumorbench.imaging.volume import Box, bounding_box, lying_in
 from tumorbench.methods.contract import Fit, Method, Predictor, Question, Sample, SampledRecipe
 from tumorbench.methods.prompted import one_scan
 from tumorbench.priors.channels import Channel
@@ -23,9 +23,7 @@ def largest_piece(mask: np.ndarray) -> tuple[Box, np.ndarray]:
     pieces, _ = ndimage.label(mask[box], np.ones((3, 3, 3)))
     number = int(np.bincount(pieces[mask[box]]).argmax())
     part = ndimage.find_objects(pieces)[number - 1]
-    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(part, box, strict=True)), pieces[
-        part
-    ] == number
+    return lying_in(part, box), pieces[part] == number
 
 
 class ClassifierRecipe(SampledRecipe):

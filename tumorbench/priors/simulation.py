@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from tumorbench.data.prompts import Prompt, Voxel
-from tumorbench.imaging.volume import Box, bounding_box, box_shape, grown, overlap
+from tumorbench.imaging.volume import Box, bounding_box, box_shape, grown, lying_in, overlap
 from tumorbench.priors.prompting import Prompting
 
 GAP_MM = 4  # pieces with no more than this between them, along each axis, are one lesion
@@ -48,10 +48,7 @@ def lesion_boxes(target: np.ndarray, spacing: Sequence[float]) -> list[Box]:
     reach = [int(GAP_MM / step) + 1 for step in spacing]
     around = grown(bounding_box(target), reach, target.shape)
     groups, _ = ndimage.label(ndimage.maximum_filter(target[around], reach), np.ones((3, 3, 3)))
-    found = [
-        tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, around, strict=True))
-        for box in ndimage.find_objects(groups * target[around])
-    ]
+    found = [lying_in(box, around) for box in ndimage.find_objects(groups * target[around])]
     boxes: list[Box] = []
     for box in sorted(found, key=lambda box: -np.prod(box_shape(box))):
         if all(overlap(box, larger) != box for larger in boxes):

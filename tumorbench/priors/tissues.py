@@ -9,6 +9,7 @@ import numpy as np
 
 from tumorbench.errors import InputError
 from tumorbench.imaging.formats import read_volume
+from tumorbench.imaging.fsl import require_program
 from tumorbench.imaging.nifti import write_volume
 from tumorbench.imaging.volume import Volume
 from tumorbench.settings import Settings
@@ -63,12 +64,7 @@ def dominant_tissue(shares: np.ndarray) -> np.ndarray:
 
 
 def require_fsl() -> None:
-    if not Path(os.environ.get("FSLDIR", ""), "bin", "fast").is_file():
-        raise InputError("tissues: fsl needs $FSLDIR/bin/fast. Set FSLDIR, or use --set tissues=builtin.")
-    try:
-        import fsl.wrappers  # noqa: F401
-    except ImportError:
-        raise InputError("tissues: fsl needs fslpy. Install it with: pip install fslpy") from None
+    require_program("fast", "tissues: fsl", "use --set tissues=builtin")
 
 
 def _run_fast(t1: Volume, brain: np.ndarray, bias: bool) -> np.ndarray:
